@@ -1,0 +1,37 @@
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+MODEL ?= tuner
+ITERATIONS ?= $(if $(filter tuner,$(MODEL)),1,10)
+
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# A folder's time changes when a file is added or removed, which the editable install must hear of.
+PACKAGES := $(shell find agent memory prompts tools -type d -not -name __pycache__)
+
+.PHONY: demo test lint install
+
+demo: install
+	$(BIN)/ratchet run examples/$$($(BIN)/python examples/choose.py) --model "$(MODEL)" --iterations $(ITERATIONS) \
+		$(if $(API_BASE),--api-base "$(API_BASE)")
+
+test: lint
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+install: .venv/.ratchet
+
+.venv/.ratchet: .venv/.dependencies pyproject.toml $(PACKAGES)
+	$(PIP) --no-deps --no-build-isolation --editable . --config-settings editable_mode=strict
+	touch $@
+
+# What torch needs differs by platform, so pip resolves that part.
+.venv/.dependencies: requirements.lock
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PIP) --no-deps --no-compile --requirement requirements.lock
+	$(PIP) --no-compile $(TORCH)
+	$(BIN)/python -c "import torch"
+	touch $@

@@ -1,0 +1,1 @@
+"""What Ratchet remembers: the record types, the SQLite store, and the search over it."""

@@ -1,0 +1,179 @@
+"""The records that Ratchet stores and prints. A field may be added, with a default; none may go or change meaning."""
+
+from datetime import UTC, datetime
+from typing import Literal
+from uuid import uuid4
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, computed_field
+
+Shape = dict[str, JsonValue]
+Interval = tuple[float, float]
+Reason = Literal[
+    "faster",
+    "not_faster",
+    "inconclusive",
+    "regression",
+    "incorrect",
+    "tampered",
+    "bad_patch",
+    "protected",
+    "build_failed",
+    "crashed",
+    "timeout",
+]
+
+
+def describe_shape(shape: Shape) -> str:
+    return " ".join(f"{key}={value}" for key, value in shape.items()) or "the only shape"
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+
+class Hardware(Record):
+    device: Literal["cpu", "cuda"]
+    """As torch names it: an AMD GPU is `cuda` too."""
+    name: str
+    arch: str
+    compute_units: int
+    uuid: str = ""
+    toolchain: dict[str, str] = {}
+
+
+class Samples(Record):
+    """One process's measurements of one shape."""
+
+    seconds: list[float]
+    """Per call, for each timed batch."""
+    round_trips: list[float]
+    """The same batches by the controller's own clock, per call."""
+    latencies: list[float]
+    """What an eager caller waits for one call."""
+    calls: int
+    """In each batch."""
+
+
+class Pair(Record):
+    """Two fresh processes, timed in turns. Each side has an entry per shape."""
+
+    incumbent: list[Samples]
+    candidate: list[Samples]
+
+
+class ShapeTiming(Record):
+    shape: Shape
+    incumbent_us: float
+    candidate_us: float
+    speedup: float
+    interval: Interval
+
+
+class Timing(Record):
+    speedup: float
+    """The weighted geometric mean over shapes."""
+    interval: Interval
+    """95%, across process pairs. With one pair it covers only the noise within that pair."""
+    shapes: list[ShapeTiming]
+    latency_speedup: float
+    latency_interval: Interval
+    pairs: int
+
+
+class NumericalError(Record):
+    element: float = 0.0
+    norm: float = 0.0
+
+    def joined(self, other: "NumericalError") -> "NumericalError":
+        return NumericalError(element=max(self.element, other.element), norm=max(self.norm, other.norm))
+
+
+class Verdict(Record):
+    reason: Reason
+    detail: str
+    seconds: float = 0.0
+    timing: Timing | None = None
+    error: NumericalError | None = None
+    """The candidate's largest error on the visible shapes."""
+    original_error: NumericalError | None = None
+    warnings: list[str] = []
+    samples: list[Pair] = []
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def verdict(self) -> Literal["accepted", "rejected"]:
+        return "accepted" if self.accepted else "rejected"
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def speedup(self) -> float | None:
+        return self.timing.speedup if self.timing else None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def interval(self) -> Interval | None:
+        return self.timing.interval if self.timing else None
+
+    @property
+    def accepted(self) -> bool:
+        return self.reason == "faster"
+
+    @property
+    def headline(self) -> str:
+        return f"{self.verdict} ({self.reason})" + (f", {self.timing.speedup:.3f}x" if self.timing else "")
+
+
+class Usage(Record):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = 0.0
+    """US dollars, or None if the model's price is unknown."""
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cost=None if self.cost is None or other.cost is None else self.cost + other.cost,
+        )
+
+    def __str__(self) -> str:
+        cost = "cost unknown" if self.cost is None else f"${self.cost:.2f}"
+        return f"{self.input_tokens + self.output_tokens:,} tokens, {cost}"
+
+
+class Setting(Record):
+    """What was optimised, and where."""
+
+    operator: str
+    languages: list[str]
+    dtypes: list[str]
+    shapes: list[Shape]
+    hardware: Hardware
+    clock: str
+
+
+class Experiment(Record):
+    """One judged attempt. `summary` and `hypothesis` are the proposer's words; `verdict` is measured."""
+
+    version: Literal[1] = 1
+    id: str = Field(default_factory=lambda: uuid4().hex[:12])
+    created: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    run: str | None = None
+    iteration: int | None = None
+    parent: str | None = None
+    """The accepted experiment that this one started from."""
+    proposer: str
+    setting: Setting
+    base_commit: str
+    summary: str
+    hypothesis: str = ""
+    diff: str
+    diagnosis: str = ""
+    verdict: Verdict
+    usage: Usage = Usage()
+
+    def search_text(self) -> str:
+        changed = [line[1:].strip() for line in self.diff.splitlines() if line[:1] in "+-" and line[1:2] not in "+-"]
+        setting = self.setting
+        context = " ".join([setting.operator, *setting.languages, *setting.dtypes, setting.hardware.arch])
+        return "\n".join([self.summary, self.hypothesis, context, self.verdict.reason, " ".join(changed)[:400]])
