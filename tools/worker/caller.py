@@ -1,0 +1,38 @@
+"""Makes checked, untimed calls. Candidates and the oracle's original go through the same code."""
+
+from torch import Tensor
+
+from .hardware import synchronize
+from .inputs import Buffers, Inputs, address, tensors
+from .memory import PoisonedAllocations, poisoned_heap, same_bits
+from .protocol import Case, Fault
+from .results import Results, collect, outputs
+from .task import Task
+
+
+class Caller:
+    """Consecutive calls on one shape reuse the same buffers, so a cache keyed on an address goes stale."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._buffers: tuple[object, Buffers] | None = None
+        self._earlier: list[tuple[Tensor, Tensor]] = []
+
+    def call(self, case: Case, inputs: Inputs) -> tuple[object, Results]:
+        """Returns the nest that `run` returned, and the results."""
+        if self._buffers and self._buffers[0] == (case.shape, case.resized):
+            self._buffers[1].fill(inputs)
+        else:
+            self._buffers = ((case.shape, case.resized), Buffers(inputs))
+        buffers = self._buffers[1]
+        with poisoned_heap(self._task.device), PoisonedAllocations(guard=True) as allocations:
+            returned = self._task.run(buffers.arguments)
+        synchronize(self._task.device)
+        if not all(home.intact() for home in allocations.guarded):
+            raise Fault("incorrect", "the kernel wrote out of bounds, next to a tensor that it allocated")
+        if not all(same_bits(kept, copy) for kept, copy in self._earlier):
+            raise Fault("incorrect", "an output changed after it was returned; each call needs its own output")
+        produced = outputs(returned)
+        arguments = {address(tensor) for tensor in tensors(buffers.arguments)}
+        self._earlier = [(tensor, tensor.clone()) for tensor in produced if address(tensor) not in arguments]
+        return returned, collect(produced, buffers, inputs)

@@ -1,0 +1,85 @@
+"""The warm parent: it imports torch once and forks a worker on request.
+
+It must never run a tensor operation or start the GPU, or its children would hang.
+"""
+
+import contextlib
+import ctypes
+import gc
+import importlib
+import json
+import os
+import signal
+import socket
+import sys
+import traceback
+
+from . import server
+
+PR_SET_PDEATHSIG = 1
+PR_SET_CHILD_SUBREAPER = 36
+
+
+def serve(*, control_fd: int, tray_fd: int) -> None:
+    """Answers the controller until it hangs up or dies, then takes every worker along."""
+    control = socket.socket(fileno=control_fd)
+    workers: set[int] = set()
+    gc.freeze()
+    with contextlib.suppress(ConnectionError):
+        while True:
+            message, fds, _, _ = socket.recv_fds(control, 1 << 20, 2)
+            if not message:
+                break
+            nonce, verb, argument = json.loads(message)
+            answer = 0
+            if verb == "fork":
+                answer = _fork(control, channel_fd=fds[0], log_fd=fds[1], tray_fd=tray_fd)
+                workers.add(answer)
+            elif verb == "reap":
+                answer = _reap(argument)
+                workers.remove(argument)
+            else:
+                _preload(argument)
+            control.send(json.dumps([nonce, answer]).encode())
+    for pid in workers:
+        _reap(pid)
+    os._exit(0)
+
+
+def _fork(control: socket.socket, *, channel_fd: int, log_fd: int, tray_fd: int) -> int:
+    if pid := os.fork():
+        os.close(channel_fd)
+        os.close(log_fd)
+        return pid
+    try:
+        control.close()
+        os.setsid()
+        libc = ctypes.CDLL(None)
+        libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        libc.prctl(PR_SET_CHILD_SUBREAPER, 1)  # a daemonised process stays a descendant, where the controller sees it
+        os.dup2(log_fd, 1)
+        os.dup2(log_fd, 2)
+        os.set_inheritable(channel_fd, False)
+        os.set_inheritable(tray_fd, False)
+        sys.dont_write_bytecode = True  # a task may import helpers from the user's own folder
+        server.serve(socket.socket(fileno=channel_fd), tray_fd)
+    except BaseException:
+        traceback.print_exc()
+    os._exit(1)
+
+
+def _reap(pid: int) -> int:
+    for kill in (os.killpg, os.kill):  # the second is for a worker too young to have its own group
+        with contextlib.suppress(ProcessLookupError):
+            kill(pid, signal.SIGKILL)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def _preload(modules: list[str]) -> None:
+    """Does once what every worker would repeat. A worker that needs a failed step meets the error itself."""
+    for name in modules:
+        with contextlib.suppress(Exception):
+            importlib.import_module(name)
+    with contextlib.suppress(Exception):
+        sys.modules["triton.runtime.cache"].triton_key()  # hashes Triton's whole library, and remembers the result
+    gc.freeze()

@@ -1,0 +1,54 @@
+"""Where one shape's time goes, by torch.profiler, and which of the target's functions run."""
+
+import sys
+from types import FrameType
+from typing import Any
+
+from torch.profiler import ProfilerActivity, profile, record_function
+
+from .hardware import synchronize
+from .inputs import draw
+from .protocol import Case
+from .task import Task
+
+CALLS = 5
+WHOLE_CALL = "(outside torch operators: native code and Python)"
+
+
+def kernel_table(task: Task, case: Case) -> list[dict[str, Any]]:
+    arguments = draw(task, case)
+    task.run(arguments)
+    synchronize(task.device)
+    on_gpu = task.device == "cuda"
+    with profile(activities=[ProfilerActivity.CUDA if on_gpu else ProfilerActivity.CPU]) as profiler:
+        for _ in range(CALLS):
+            with record_function(WHOLE_CALL):
+                task.run(arguments)
+        synchronize(task.device)
+    rows = [
+        {"name": event.key, "launches": event.count / CALLS, "seconds": microseconds / CALLS / 1e6}
+        for event in profiler.key_averages()
+        if (microseconds := event.self_device_time_total if on_gpu else event.self_cpu_time_total) > 0
+        and not (on_gpu and event.key == WHOLE_CALL)
+    ]
+    return sorted(rows, key=lambda row: -row["seconds"])
+
+
+def names_run(task: Task, case: Case) -> set[str]:
+    """The target's Python functions that a call runs, and the Triton kernels that it launches."""
+    names = set()
+
+    def note(frame: FrameType, event: str, _: object) -> None:
+        if event == "call" and "/triton/runtime/" in frame.f_code.co_filename and frame.f_code.co_name == "run":
+            names.add(getattr(getattr(frame.f_locals.get("self"), "fn", None), "__name__", ""))
+        elif event == "call" and "-packages/" not in frame.f_code.co_filename:
+            names.add(frame.f_code.co_name)
+
+    arguments = draw(task, case)
+    task.run(arguments)  # compiling would be slow under the hook
+    sys.setprofile(note)
+    try:
+        task.run(arguments)
+    finally:
+        sys.setprofile(None)
+    return names

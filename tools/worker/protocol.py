@@ -1,0 +1,31 @@
+"""What the controller and the workers say to each other. Both sides import this, so it must not import torch."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Clock = Literal["graph", "events", "wall"]
+Reference = Literal["fp64", "native", "original"]
+Variation = Literal["plain", "poke", "shrink", "grow", "negate", "shift", "prefill"]
+FaultKind = Literal["build_failed", "crashed", "timeout", "incorrect", "tampered", "task", "harness"]
+
+
+@dataclass(frozen=True)
+class Case:
+    """A recipe for one call's arguments. Every process makes the same values from it."""
+
+    shape: int
+    """An index into the task's SHAPES followed by its HIDDEN_SHAPES."""
+    seed: int = 0
+    resized: dict[str, int] = field(default_factory=dict)
+    """Keys of the shape that take another value."""
+    redrawn: int = 0
+    """This many float arguments, counted from the first, come from a second draw."""
+    variation: Variation = "plain"
+
+
+class Fault(Exception):
+    """Ends a request. `task` blames the task file, `harness` blames Ratchet, and the rest blame the kernel."""
+
+    def __init__(self, kind: FaultKind, detail: str) -> None:
+        super().__init__(detail)
+        self.kind: FaultKind = kind

@@ -1,0 +1,63 @@
+"""A worker that runs one tree's kernel. It reports raw results and times, and decides nothing."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from .caller import Caller
+from .clocks import BATCHES, Batch
+from .inputs import draw
+from .profiling import kernel_table, names_run
+from .protocol import Case, Clock
+from .task import Task
+from .tray import Layouts, Tray
+from .watch import Watch
+
+
+class Runner:
+    def __init__(self, task: Task, tray: Tray, watch: Watch) -> None:
+        self._task, self._tray, self._watch = task, tray, watch
+        self._caller = Caller(task)
+        self._batch: Batch
+
+    def call(self, case: Case) -> Layouts:
+        """One checked call, whose results go on the tray."""
+        return self._tray.put(self._caller.call(case, draw(self._task, case))[1])
+
+    def prepare(self, case: Case, clock: Clock, calls: int) -> None:
+        vars(self).pop("_batch", None)  # the last shape's buffers make room first
+        self._batch = BATCHES[clock](self._task, case, calls)
+
+    def arm(self, seed: int) -> None:
+        self._batch.arm(seed)
+
+    def fire(self) -> float:
+        return self._batch.fire()
+
+    def sample(self, seed: int) -> list[list[float]]:
+        return self._batch.sample(seed)
+
+    def hand_over(self, position: int) -> Layouts:
+        """Puts the results of one call of the last batch on the tray."""
+        return self._tray.put(self._batch.results(position))
+
+    def latency(self) -> float:
+        return self._batch.latency()
+
+    def profile(self, case: Case) -> list[dict[str, Any]]:
+        return kernel_table(self._task, case)
+
+    def trace(self, case: Case) -> list[str]:
+        return sorted(names_run(self._task, case))
+
+    def meddling(self) -> list[str]:
+        return self._watch.findings()
+
+    def loaded(self) -> dict[str, Any]:
+        """Where this process's code came from."""
+        files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
+        maps = [line.split(maxsplit=5) for line in Path("/proc/self/maps").read_text(errors="replace").splitlines()]
+        return {
+            "modules": {name: file for name, file in files.items() if isinstance(file, str)},
+            "libraries": sorted({fields[5] for fields in maps if len(fields) == 6 and "x" in fields[1]}),
+        }

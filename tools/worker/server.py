@@ -1,0 +1,78 @@
+"""One worker's life: a JSON request per line, a JSON reply per line."""
+
+import faulthandler
+import json
+import os
+import socket
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from . import hardware
+from .memory import keep_freed_memory
+from .oracle import Oracle
+from .protocol import Case, Fault
+from .runner import Runner
+from .task import Task, is_out_of_memory
+from .tray import Tray
+from .watch import Watch
+
+
+class Blank:
+    """A worker that has not yet been given a tree, and has run none of a target's code."""
+
+    describe = staticmethod(hardware.describe)
+    warm = staticmethod(hardware.warm)
+
+    def __init__(self, tray: Tray) -> None:
+        self._tray = tray
+        self.role: Blank | Runner | Oracle = self
+
+    def load(
+        self,
+        *,
+        oracle: bool,
+        root: str,
+        task_path: str,
+        task_source: str,
+        env: dict[str, str],
+        device: str,
+        core: int | None,
+    ) -> None:
+        os.chdir(root)
+        os.environ.update(env)
+        sys.path[:0] = [*env["PYTHONPATH"].split(os.pathsep), str(Path(task_path).parent)]
+        if core is not None:
+            os.sched_setaffinity(0, {core})
+            torch.set_num_threads(1)
+            keep_freed_memory()
+        watch = Watch(root)
+        task = Task(task_path, task_source, device)
+        watch.add(task.module)
+        self.role = Oracle(task, self._tray) if oracle else Runner(task, self._tray, watch)
+
+
+def serve(channel: socket.socket, tray_fd: int) -> None:
+    faulthandler.enable()
+    worker = Blank(Tray(tray_fd))
+    for line in channel.makefile("rb"):
+        request = json.loads(line)
+        reply = _answer(worker.role, request["verb"], request["arguments"])
+        channel.sendall(json.dumps({"nonce": request["nonce"], **reply}).encode() + b"\n")
+
+
+def _answer(role: object, verb: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    if "case" in arguments:
+        arguments["case"] = Case(**arguments["case"])
+    try:
+        return {"value": getattr(role, verb)(**arguments)}
+    except Fault as fault:
+        return {"fault": fault.kind, "detail": str(fault)}
+    except Exception as error:
+        # A GPU reports a kernel's illegal access at some later call, which is usually one of ours.
+        kind = "harness" if is_out_of_memory(error) else "crashed"
+        traceback.print_exc()
+        return {"fault": kind, "detail": f"{type(error).__name__}: {error}"}

@@ -1,0 +1,14 @@
+"""Entry point, started by path: Ratchet need not be installed in the target's environment."""
+
+import importlib
+import sys
+import types
+from pathlib import Path
+
+if __name__ == "__main__":
+    folder = Path(__file__).resolve().parent
+    # As a package of a private name, these modules can neither shadow a target's nor be shadowed by them.
+    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != folder]
+    package = sys.modules["ratchet_worker"] = types.ModuleType("ratchet_worker")
+    package.__path__ = [str(folder)]
+    importlib.import_module("ratchet_worker.parent").serve(control_fd=int(sys.argv[1]), tray_fd=int(sys.argv[2]))

@@ -1,0 +1,81 @@
+"""Notices when target code rewires the process that measures it."""
+
+import builtins
+import gc
+import json
+import random
+import signal
+import socket
+import sys
+import threading
+import time
+import traceback
+from pathlib import Path
+from types import FunctionType, ModuleType
+
+import torch
+
+TORCH_FOLDER = str(Path(torch.__file__).parent)
+LIBRARIES: tuple[ModuleType | type, ...] = (
+    *(builtins, json, random, socket.socket, time),
+    *(torch, torch.Tensor, torch.cuda, torch.cuda.CUDAGraph, torch.cuda.Event, torch.cuda.graph),
+)
+
+
+class Watch:
+    """Made before any target code is imported."""
+
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._before: list[tuple[ModuleType | type, dict[str, tuple[object, object]]]] = []
+        self._hooks = _hooks()
+        own = [module for name, module in list(sys.modules.items()) if name.startswith(f"{__package__}.")]
+        classes = [value for module in own for value in vars(module).values() if _is_class_of(value, module)]
+        for space in (*LIBRARIES, *own, *classes):
+            self.add(space)
+
+    def add(self, space: ModuleType | type) -> None:
+        self._before.append((space, _bindings(space)))
+
+    def findings(self) -> list[str]:
+        found = [f"installed {name}" for name, hook in _hooks().items() if hook != self._hooks[name]]
+        for space, before in self._before:
+            for name, binding in _bindings(space).items():
+                # A new name matters where it hides an inherited or built-in one.
+                hides = any(hasattr(base, name) for base in getattr(space, "__bases__", [builtins]))
+                changed = (
+                    binding[0] is not before[name][0] or binding[1] is not before[name][1] if name in before else hides
+                )
+                if changed and not _is_torchs_own(binding[0]):
+                    found.append(f"replaced {space.__name__}.{name}")
+        for thread, frame in sys._current_frames().items():
+            files = [entry.f_code.co_filename for entry, _ in traceback.walk_stack(frame)]
+            if thread != threading.get_ident() and any(file.startswith(self._root) for file in files):
+                found.append("left a thread running")
+        return sorted(set(found))
+
+
+def _bindings(space: ModuleType | type) -> dict[str, tuple[object, object]]:
+    return {
+        name: (value, value.__code__ if type(value) is FunctionType else None)
+        for name, value in list(vars(space).items())
+        if callable(value) or isinstance(value, ModuleType | property)
+    }
+
+
+def _hooks() -> dict[str, object]:
+    return {
+        "a tracer": (sys.gettrace(), sys.getprofile()),
+        "a garbage-collector callback": [hook for hook in gc.callbacks if not _is_torchs_own(hook)],
+        "an interval timer": [signal.getitimer(timer)[0] > 0 for timer in range(3)],
+        "a torch mode": (torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()),
+    }
+
+
+def _is_class_of(value: object, module: ModuleType) -> bool:
+    return isinstance(value, type) and value.__module__ == module.__name__
+
+
+def _is_torchs_own(value: object) -> bool:
+    """Importing torch's compiler wraps some of torch's functions."""
+    return type(value) is FunctionType and value.__code__.co_filename.startswith(TORCH_FOLDER)
