@@ -1,0 +1,44 @@
+"""Puts timings and verdicts into words."""
+
+from ratchet.memory.records import Hardware, Interval, Reason, Timing, describe_shape
+
+from . import rule
+from .plan import Plan
+
+
+def ratio(speedup: float, interval: Interval) -> str:
+    return f"{speedup:.3f}x (95% interval {interval[0]:.3f} to {interval[1]:.3f})"
+
+
+def per_shape(timing: Timing) -> str:
+    return "\n".join(
+        f"{describe_shape(row.shape)}: {row.incumbent_us:.2f} -> {row.candidate_us:.2f} us, {row.speedup:.3f}x"
+        for row in timing.shapes
+    )
+
+
+def explain(reason: Reason, timing: Timing, min_gain: float) -> str:
+    if timing.pairs == 1:
+        return f"{timing.speedup:.3f}x in screening, and a gain of over {min_gain:.0%} is needed"
+    overall = f"{ratio(timing.speedup, timing.interval)} over {timing.pairs} fresh process pairs"
+    doubtful = min(rule.unsettled(timing), key=lambda shape: shape.interval[1], default=None)
+    if reason == "faster":
+        return overall
+    if reason == "regression" and timing.latency_interval[1] < rule.LATENCY_FLOOR:
+        latency = ratio(timing.latency_speedup, timing.latency_interval)
+        return f"{overall}, but an eager caller waits longer: {latency}. Cut the work that the host does per call"
+    if doubtful and reason != "not_faster" and (reason == "regression" or timing.interval[0] > 1 + min_gain):
+        shape = f"{describe_shape(doubtful.shape)} runs at {ratio(doubtful.speedup, doubtful.interval)}"
+        return f"{overall}, but {shape}, and no shape may lose over {1 - rule.SHAPE_FLOOR:.0%}"
+    return f"{overall}, which does not prove a gain of over {min_gain:.0%}"
+
+
+def describe_plan(plan: Plan, hardware: Hardware) -> list[str]:
+    """What preflight found, a line at a time."""
+    hidden = sum(not check.visible for check in plan.checks)
+    against = {"fp64": "the reference in fp64", "native": "the reference", "original": "the original"}[plan.reference]
+    return [
+        f"{hardware.name}, {plan.clock} clock: gains from about {plan.detectable_gain:.1%} can be proved.",
+        f"{len(plan.shapes)} visible and {hidden} hidden cases are checked against {against}.",
+        *(f"Not checked {reason}." for reason in plan.dropped),
+    ]

@@ -1,0 +1,55 @@
+"""Is a worker running its own tree's code, in a process that nobody has rewired?"""
+
+import sys
+from pathlib import Path, PurePosixPath
+
+from pydantic import BaseModel
+
+from ratchet.tools.rejection import Rejection
+from ratchet.tools.workspace import Workspace, Worktree
+
+from .workers import Worker
+
+
+class Loaded(BaseModel):
+    modules: dict[str, str]
+    libraries: list[str]
+
+
+def meddling(worker: Worker) -> set[str]:
+    return set(worker.ask("meddling", list[str])) | ({"left a process running"} if worker.descendants() else set())
+
+
+def check_conduct(worker: Worker, habits: set[str]) -> None:
+    if found := meddling(worker) - habits:
+        raise Rejection("tampered", f"the candidate {', '.join(sorted(found)[:5])}")
+
+
+def check_provenance(loaded: Loaded, tree: Worktree, workspace: Workspace) -> None:
+    target = workspace.target
+    paths = workspace.repository.modes(tree.commit)
+    editable = [PurePosixPath(path) for path in paths if path.endswith(".py") and target.may_edit(path)]
+    own = (f"{tree.root}/", f"{tree.caches}/")
+    files = {*loaded.modules.values(), *loaded.libraries}
+    for file in files:
+        path = Path(file)
+        relative = target.in_repo(path) if file.startswith(f"{target.repo}/") else None
+        built_by_user = relative and file in loaded.libraries and "-packages/" not in file and not _in_environment(path)
+        in_other_tree = file.startswith(f"{workspace.folder}/") and not file.startswith(own)
+        if in_other_tree or (not file.startswith(own) and (relative in paths or built_by_user)):
+            raise Rejection("tampered", f"{file} was loaded from outside the worktree; load it by a relative path")
+    for source in (source for source in editable if str(tree.root / source) not in files):
+        name = _module_name(source, paths)
+        if name in loaded.modules and name not in sys.stdlib_module_names and not loaded.modules[name].startswith(own):
+            mend = 'if the package lies in a subfolder, set env = { PYTHONPATH = "that/folder" }'
+            raise Rejection("tampered", f"`{name}` came from {loaded.modules[name]}, not from {source}; {mend}")
+
+
+def _module_name(source: PurePosixPath, paths: dict[str, str]) -> str:
+    packages = [folder for folder in source.parents[:-1] if f"{folder}/__init__.py" in paths]
+    top = packages[-1].parent if packages else source.parent
+    return ".".join(source.relative_to(top).with_suffix("").parts).removesuffix(".__init__")
+
+
+def _in_environment(path: Path) -> bool:
+    return any((folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists() for folder in path.parents)

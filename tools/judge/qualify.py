@@ -1,0 +1,163 @@
+"""Tries the original on every case, in a disposable oracle, and keeps the cases that it handles."""
+
+import random
+from contextlib import ExitStack
+from dataclasses import replace
+
+from pydantic import BaseModel, ValidationError
+
+from ratchet.memory.errors import RatchetError
+from ratchet.memory.records import NumericalError
+from ratchet.tools.target import explain_mistakes
+from ratchet.tools.worker.protocol import Fault, Reference
+from ratchet.tools.workspace import Worktree
+
+from .cases import hidden_checks, visible_checks
+from .correctness import new_seed
+from .plan import Check, Declarations, Plan
+from .rig import Rig
+from .workers import Worker
+
+MAX_CALLS = 100
+BATCH_BYTES = {"cuda": 2 << 30, "cpu": 256 << 20}
+REFILL_SECONDS = {"cuda": 0.1, "cpu": 0.01}
+MAX_ORIGINAL_ERROR = 0.05  # in norm: beyond this, the original and the reference compute different things
+HIDDEN_HEADROOM = 4
+
+
+class Survey(BaseModel):
+    dtypes: list[str]
+    floats: int
+    size: int
+    draw_seconds: float
+
+
+class Trial(BaseModel):
+    error: NumericalError
+    bound: NumericalError
+    finite: bool
+    repeatable: bool
+    fooled_by: list[str]
+
+
+def qualify(rig: Rig, original: Worktree) -> Plan:
+    with ExitStack() as life:
+        return Scout(rig, original, life).plan()
+
+
+class Scout:
+    def __init__(self, rig: Rig, original: Worktree, life: ExitStack) -> None:
+        self._rig, self._original, self._life = rig, original, life
+        self._target = rig.target
+        self._worker: Worker | None = None
+
+    def plan(self) -> Plan:
+        task = self._declarations()
+        visible = visible_checks(task.shapes)
+        surveys = [self._survey(check) for check in visible]
+        reference, trials = self._choose_reference(task, visible)
+        error = bound = NumericalError()
+        for check, trial in zip(visible, trials, strict=True):
+            self._insist(check, trial)
+            error, bound = error.joined(trial.error), bound.joined(trial.bound)
+
+        self._rig.progress("preflight: qualifying hidden cases")
+        hidden = hidden_checks(task, [s.floats for s in surveys], self._target.config.fixed, random.SystemRandom())
+        always_finite = all(trial.finite for trial in trials)
+        flaws = [self._flaw(check, reference, bound, always_finite) for check in hidden]
+        device = self._rig.hardware.device
+        return Plan(
+            shapes=task.shapes,
+            weights=task.weights or [1.0] * len(task.shapes),
+            dtypes=sorted({dtype for survey in surveys for dtype in survey.dtypes}),
+            reference=reference,
+            original_error=error,
+            bound=bound,
+            checks=visible + [check for check, flaw in zip(hidden, flaws, strict=True) if not flaw],
+            dropped=[f"{check.description}: {flaw}" for check, flaw in zip(hidden, flaws, strict=True) if flaw],
+            sizes=[survey.size for survey in surveys],
+            max_calls=[
+                max(
+                    1, min(MAX_CALLS, BATCH_BYTES[device] // (s.size + 1), int(REFILL_SECONDS[device] / s.draw_seconds))
+                )
+                for s in surveys
+            ],
+        )
+
+    def _declarations(self) -> Declarations:
+        target = self._target
+        try:
+            task = Declarations.model_validate(self._oracle().ask("declarations", dict[str, object]))
+        except Fault as fault:
+            raise RatchetError(f"{target.task_path} does not load:\n{fault}") from None
+        except ValidationError as error:
+            raise RatchetError(explain_mistakes(target.task_path, error, Declarations)) from None
+        keys = list(dict.fromkeys(key for shape in task.shapes for key in shape))
+        if unknown := [key for key in target.config.fixed if key not in keys]:
+            raise RatchetError(f"{target.config_path}: `fixed` names {unknown[0]}; SHAPES has only {', '.join(keys)}")
+        return task
+
+    def _survey(self, check: Check) -> Survey:
+        try:
+            return self._oracle().ask("survey", Survey, case=replace(check.case, seed=new_seed()))
+        except Fault as fault:
+            culprit = "" if fault.kind == "task" else "the original fails "
+            raise RatchetError(f"{self._target.task_path}: {culprit}{check.description}: {fault}") from None
+
+    def _choose_reference(self, task: Declarations, visible: list[Check]) -> tuple[Reference, list[Trial]]:
+        """The most exact reference that works and that the original agrees with."""
+        limit = max(MAX_ORIGINAL_ERROR, self._target.config.tolerance or 0)
+        options: tuple[Reference, ...] = ("fp64", "native") if task.reference else ("original",)
+        for reference in options:
+            try:
+                trials = [self._trial(check, reference) for check in visible]
+            except Fault as fault:
+                problem = str(fault)
+                continue
+            if (worst := max(trial.error.norm for trial in trials)) <= limit:
+                return reference, trials
+            problem = f"their relative error in norm is {worst:.3g}"
+        mend = "Mend one of them; if both are right, as with tied indices, define `canonical` or `compare`."
+        raise RatchetError(f"{self._target.task_path}: the original does not match `reference`: {problem}\n{mend}")
+
+    def _insist(self, check: Check, trial: Trial) -> None:
+        if not trial.repeatable:
+            mend = "Remove its randomness, or allow for it with `reference`, `tolerance`, `canonical` or `compare`."
+            problem = f"the original gives different results for the same inputs. {mend}"
+        elif trial.fooled_by:
+            mend = "Choose inputs that give varied, finite results, or a tighter `tolerance` or `compare`."
+            problem = f"an output of {trial.fooled_by[0]} would pass, so a kernel that does nothing could win. {mend}"
+        else:
+            return
+        raise RatchetError(f"{self._target.task_path}: {check.description}, {problem}")
+
+    def _flaw(self, check: Check, reference: Reference, bound: NumericalError, always_finite: bool) -> str | None:
+        """Why a hidden case does not count, if it does not."""
+        try:
+            trial = self._trial(check, reference)
+        except Fault as fault:
+            return f"the original fails ({str(fault).strip().splitlines()[-1][:120]})"
+        if always_finite and not trial.finite:
+            return "the original's result is not finite"
+        if not trial.repeatable:
+            return "the original is not repeatable"
+        if trial.error.element > HIDDEN_HEADROOM * bound.element or trial.error.norm > HIDDEN_HEADROOM * bound.norm:
+            return "the original is imprecise"
+        return None
+
+    def _trial(self, check: Check, reference: Reference) -> Trial:
+        case, tolerance = replace(check.case, seed=new_seed()), self._target.config.tolerance
+        try:
+            return self._oracle().ask(
+                "qualify", Trial, case=case, reference=reference, tolerance=tolerance, probe=check.visible
+            )
+        except Fault:
+            self._life.close()  # its memory, or its GPU context, may be ruined
+            self._worker = None
+            raise
+
+    def _oracle(self) -> Worker:
+        if self._worker is None:
+            self._rig.stock(2)
+            self._worker = self._life.enter_context(self._rig.worker(self._original, lambda fault: fault, oracle=True))
+        return self._worker

@@ -1,0 +1,16 @@
+"""The two ways in which trying a patch can end early."""
+
+from ratchet.memory.errors import RatchetError
+from ratchet.memory.records import Reason
+
+
+class Rejection(Exception):
+    """The patch is at fault. The message tells its author what to mend."""
+
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(detail)
+        self.reason: Reason = reason
+
+
+class HarnessError(RatchetError):
+    """Ratchet, the machine or the incumbent is at fault, so there is no verdict on the patch."""

@@ -1,0 +1,96 @@
+"""Tools that run the draft. Nothing that they measure counts toward a verdict."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from ratchet.memory.records import describe_shape
+from ratchet.tools.judge.explain import per_shape
+from ratchet.tools.judge.judge import Judge
+from ratchet.tools.judge.rule import LATENCY_FLOOR, SHAPE_FLOOR
+
+from .attempt import Attempt
+from .tool import Arguments
+
+PROFILE_ROWS = 8
+
+
+def run_op_test(attempt: Attempt, arguments: Arguments) -> str:
+    """Builds the draft, and runs the judge's correctness checks, hidden ones included, and the project's own test."""
+    judge = attempt.judge
+    error, plan = judge.test(attempt.draft), judge.plan
+    passed = f"Passed all {len(plan.checks)} checks{' and the op test' if judge.target.config.test else ''}."
+    limits = f"original: {plan.original_error.element:.2g}; allowed: {plan.bound.element:.2g}"
+    return f"{passed} Largest relative error: {error.element:.2g} ({limits})."
+
+
+def bench(attempt: Attempt, arguments: Arguments) -> str:
+    """Builds the draft, checks it on the visible shapes, and times it against the incumbent on each."""
+    judge = attempt.judge
+    timing, needed = judge.bench(attempt.draft), judge.plan.detectable_gain
+    if not attempt.diff():
+        advice = "The draft is still the incumbent, so any difference here is noise."
+    elif min(shape.speedup for shape in timing.shapes) < SHAPE_FLOOR:
+        advice = f"A shape below {SHAPE_FLOOR}x sinks a patch: unless it is noise, mend that shape or branch on size."
+    elif timing.latency_speedup < LATENCY_FLOOR:
+        advice = f"An eager caller sees {timing.latency_speedup:.2f}x, which can veto the patch: cut the host's work."
+    elif timing.speedup < 1 + needed:
+        advice = f"The judge needs about {1 + needed:.3f}x to prove a gain here."
+    else:
+        advice = "Promising: check the hidden cases with run_op_test, then submit."
+    return f"Incumbent -> draft, per call:\n{per_shape(timing)}\nOverall {timing.speedup:.3f}x. {advice}"
+
+
+class Profile(Arguments):
+    shape: int | None = Field(None, ge=0)
+    """Which shape, counted from 0. By default, the slowest."""
+
+
+def profile(attempt: Attempt, arguments: Profile) -> str:
+    """Shows which kernels one call of the draft launches, and the time of each."""
+    count = len(attempt.judge.plan.shapes)
+    if arguments.shape is not None and arguments.shape >= count:
+        return f"`shape` must be from 0 to {count - 1}."
+    return kernel_table(attempt.judge, attempt.draft, arguments.shape)
+
+
+def kernel_table(judge: Judge, commit: str, shape: int | None = None) -> str:
+    shape = judge.plan.slowest if shape is None else shape
+    kernels = judge.profile(commit, shape)
+    total = sum(row.seconds for row in kernels)
+    rows = [
+        f"{row.seconds / total:4.0%} {1e6 * row.seconds:10.2f} us {row.launches:4g}x  {row.name[:120]}"
+        for row in kernels[:PROFILE_ROWS]
+    ]
+    title = f"torch.profiler at {describe_shape(judge.plan.shapes[shape])}, per call, with warm caches:"
+    return "\n".join([title, *(rows or ["The profiler saw no activity on the device."])])
+
+
+class Tune(Arguments):
+    knobs: dict[str, Annotated[list[int], Field(min_length=1)]] = Field(default_factory=dict)
+    """Only these names, with the values to try, as in {"BLOCK": [64, 128]}. By default, every knob that is found."""
+    trials: int = Field(20, ge=1, le=100)
+    """The most settings to measure."""
+
+
+def tune(attempt: Attempt, arguments: Tune) -> str:
+    """Searches the draft's integer constants (`#define`s, block sizes, num_warps and the like), one at a time, and
+    leaves the fastest correct setting in the draft."""
+    tuner, declared = attempt.tuner, arguments.knobs or attempt.judge.target.config.knobs
+    found = tuner.knobs(attempt.draft, declared)
+    if missing := arguments.knobs.keys() - {knob.name for knob in found}:
+        names = ", ".join(knob.name for knob in found) or "none"
+        return f"No integer literal is bound to {', '.join(sorted(missing))}. The knobs found are: {names}."
+    knobs = [knob for knob in found if knob.declared or not arguments.knobs]
+    tuning = attempt.tuning = tuner.tune(attempt.draft, knobs, arguments.trials if knobs else 0)
+    if not knobs:
+        return (
+            "No knob was found. A knob is a name bound to an integer literal, as in `#define TILE 64` or `BLOCK = 64`."
+        )
+    attempt.draft = tuning.commit
+    if tuning.changes:
+        result = f"The draft now has {tuning.changes}, passes the checks, and screens at {tuning.speedup:.3f}x."
+    else:
+        result = "No setting was clearly better, so the draft is unchanged."
+    more = [] if tuning.exhausted else ["The trials ran out; calling again continues the search."]
+    return "\n".join(["Speedups over the incumbent:", *tuning.trials, result, *more])

@@ -1,0 +1,90 @@
+"""Tools that only look: at the tree, and at earlier experiments."""
+
+import posixpath
+
+from pydantic import Field
+
+from ratchet.memory.records import Experiment
+from ratchet.tools.repository import REGULAR_MODES
+
+from .attempt import Attempt
+from .tool import Arguments
+
+PAGE_CHARACTERS = 16_000
+MAX_ENTRIES = 100
+MAX_MATCHES = 40
+DIFF_CHARACTERS = 5000
+
+
+class ReadKernel(Arguments):
+    path: str = ""
+    """A file to read or a folder to list, relative to the tree's root."""
+    pattern: str | None = None
+    """An extended regular expression: search under `path` instead of reading it."""
+    start: int = Field(1, ge=1)
+    """The first line to read."""
+    end: int | None = Field(None, ge=1)
+    """The last line to read."""
+
+
+def read_kernel(attempt: Attempt, arguments: ReadKernel) -> str:
+    """Reads a file, lists a folder, or searches the tree, as it stands in your draft."""
+    repository, path = attempt.judge.repository, posixpath.normpath(arguments.path).strip("/")
+    path = "" if path == "." else path
+    modes = repository.modes(attempt.draft)
+    under = [name for name in modes if name == path or name.startswith(f"{path}/" if path else "")]
+    if not under:
+        if path == attempt.judge.target.task_path.name:
+            return attempt.judge.target.task_source
+        alike = [name for name in modes if posixpath.basename(name) == posixpath.basename(path)]
+        return f"{arguments.path} is not in the tree. " + (
+            f"Try: {', '.join(alike[:5])}" if alike else "List a folder."
+        )
+    if arguments.pattern:
+        matches = [line[:200] for line in repository.grep(attempt.draft, arguments.pattern, path)]
+        return _first(matches, MAX_MATCHES) or "No match."
+    if under != [path]:
+        entries = ["".join(name.removeprefix(path).lstrip("/").partition("/")[:2]) for name in under]
+        return _first(list(dict.fromkeys(entries)), MAX_ENTRIES)
+    text = repository.read(attempt.draft, path) or ""
+    if modes[path] not in REGULAR_MODES:
+        return f"{path} is a symbolic link to {text}."
+    return f"{path} is a binary file." if "\0" in text else _page(path, text, arguments.start, arguments.end)
+
+
+class SearchHistory(Arguments):
+    query: str = Field(min_length=1)
+    """An idea, in a few words."""
+
+
+def search_history(attempt: Attempt, arguments: SearchHistory) -> str:
+    """Finds earlier experiments near an idea, from any run, with their measured results and the nearest one's diff."""
+    found = attempt.history.search(arguments.query, 4)
+    if not found:
+        return "No experiment has been recorded that is like this."
+    cards = "\n".join(map(card, found))
+    return f"{cards}\n\nThe first one's diff:\n{found[0].diff[:DIFF_CHARACTERS]}"
+
+
+def card(experiment: Experiment) -> str:
+    """An experiment in a few lines."""
+    setting, verdict = experiment.setting, experiment.verdict
+    lines = [f"- {setting.operator} on {setting.hardware.name}: {experiment.summary[:300]}"]
+    lines += [f"  Hypothesis: {experiment.hypothesis[:300]}"] if experiment.hypothesis else []
+    return "\n".join([*lines, f"  Measured: {verdict.headline}: {' '.join(verdict.detail.split())[:240]}"])
+
+
+def _page(path: str, text: str, start: int, end: int | None) -> str:
+    lines = text.removesuffix("\n").replace("\r\n", "\n").split("\n")
+    page = "\n".join(lines[start - 1 : end])
+    if not lines[start - 1 : end]:
+        return f"{path} has {len(lines)} lines; give `start` and `end` within them, in order."
+    if len(page) > PAGE_CHARACTERS:
+        page = page[:PAGE_CHARACTERS].rsplit("\n", 1)[0]
+    last = start + page.count("\n")
+    return f"{path}, lines {start}-{last} of {len(lines)}:\n{page}"
+
+
+def _first(lines: list[str], limit: int) -> str:
+    more = [f"... and {len(lines) - limit} more; narrow `path` or `pattern`."] if len(lines) > limit else []
+    return "\n".join(lines[:limit] + more)

@@ -1,0 +1,1 @@
+"""A search over the integers in a kernel's source. It needs no model."""

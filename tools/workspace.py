@@ -1,0 +1,143 @@
+"""Worktrees: commits checked out and built, each with caches of its own."""
+
+import os
+import re
+import shlex
+import shutil
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .commands import first_errors, last_lines, run_command
+from .environment import CACHES, tree_environment
+from .git import git
+from .rejection import Rejection
+from .repository import REGULAR_MODES, Repository
+
+# aiter's op tests log these and still exit 0. Its `warning!` means that some elements differ, NaNs included.
+FAILURE_LINE = re.compile(r"\[checkAllclose .*(failed|catastrophic|warning)!|\bis_equal=False\b")
+TRITON_CACHE = "triton_cache_dir"
+
+
+@dataclass
+class Worktree:
+    commit: str
+    root: Path
+    caches: Path
+    env: dict[str, str]
+    _stamps: dict[str, tuple[int, int]] = field(default_factory=dict)
+
+    def seal(self) -> None:
+        self._stamps = self._read_stamps()
+
+    def touched(self) -> set[str]:
+        """The files that were changed or removed since `seal`. A change time cannot be set back."""
+        now = self._read_stamps()
+        return {path for path, stamp in self._stamps.items() if now.get(path) != stamp}
+
+    def _read_stamps(self) -> dict[str, tuple[int, int]]:
+        stamps, folders = {}, [str(self.root)]
+        while folders:
+            for entry in os.scandir(folders.pop()):
+                if not entry.is_dir(follow_symlinks=False):
+                    status = entry.stat(follow_symlinks=False)
+                    stamps[entry.path[len(str(self.root)) + 1 :]] = (status.st_ctime_ns, status.st_size)
+                elif entry.name != "__pycache__":
+                    folders.append(entry.path)
+        return stamps
+
+
+class Workspace:
+    def __init__(self, repository: Repository, folder: Path, env: dict[str, str]) -> None:
+        self.repository, self.target, self.folder = repository, repository.target, folder
+        self.log: list[str] = []
+        """What builds, tests and workers printed, until someone takes it."""
+        self._env = env
+        self._free: list[Path] = []
+        self._count = 0
+        self._shims = folder / "bin"
+        self._shims.mkdir()
+        for name in ("python", "python3"):
+            (self._shims / name).write_text(f'#!/bin/sh\nexec {shlex.quote(str(self.target.python))} "$@"\n')
+            (self._shims / name).chmod(0o755)
+
+    def check_out(self, commit: str, warm_from: Worktree | None = None) -> Worktree:
+        """Triton keys its cache by content, so a copy of another tree's is safe, and saves compiling."""
+        self._count += 1
+        root = self._free.pop() if self._free else self.folder / f"tree-{self._count}"
+        caches = self.folder / f"caches-{self._count}"
+        tree = Worktree(commit, root, caches, tree_environment(self.target, root, caches, self._shims))
+        self._lay_out(tree)
+        if warm_from:
+            shutil.copytree(warm_from.caches / TRITON_CACHE, caches / TRITON_CACHE, dirs_exist_ok=True)
+        return tree
+
+    def restore(self, tree: Worktree) -> None:
+        """Makes a tree that was meddled with anew."""
+        for folder in (tree.root, tree.caches):
+            shutil.rmtree(folder, ignore_errors=True)
+        self._lay_out(tree)
+        self.build(tree)
+        tree.seal()
+
+    def release(self, tree: Worktree) -> None:
+        shutil.rmtree(tree.caches, ignore_errors=True)
+        self._free.append(tree.root)
+
+    def build(self, tree: Worktree) -> None:
+        if command := self.target.config.build:
+            code, output = self._run("build", command, tree)
+            if code:
+                raise Rejection("build_failed", f"`{command}` failed:\n{first_errors(output)}")
+
+    def test(self, tree: Worktree) -> None:
+        """Runs the project's own op test."""
+        if command := self.target.config.test:
+            failures: list[str] = []
+
+            def watch(line: str) -> None:
+                if len(failures) < 5 and FAILURE_LINE.search(line):
+                    failures.append(line[:300])
+
+            code, output = self._run("test", command, tree, watch)
+            if code or failures:
+                how = f"exited with {code}" if code else "logged a failure"
+                raise Rejection("incorrect", f"`{command}` {how}:\n" + ("\n".join(failures) or last_lines(output)))
+
+    def take_log(self) -> str:
+        text, self.log = "\n".join(self.log), []
+        return text
+
+    def without_paths(self, text: str) -> str:
+        """Names files as a patch does."""
+        return re.sub(rf"{re.escape(str(self.folder))}/tree-\d+/", "", text)
+
+    def _lay_out(self, tree: Worktree) -> None:
+        root = tree.root
+        for folder in (root, *(tree.caches / name.lower() for name in CACHES)):
+            folder.mkdir(parents=True, exist_ok=True)
+        # The index lies outside, and the tree has no `.git`, so a git command in a build finds no repository.
+        where, index = ("--git-dir", self.repository.folder, "--work-tree", root), f"{root}.index"
+        git(root, *where, "read-tree", "--reset", "-u", tree.commit, GIT_INDEX_FILE=index)
+        git(root, *where, "clean", "-ffdxq", GIT_INDEX_FILE=index)
+        for path, mode in self.repository.modes(tree.commit).items():
+            if mode in REGULAR_MODES and self.target.may_edit(path):
+                _make_newest(root / path)
+        tree.seal()
+
+    def _run(
+        self, key: str, command: str, tree: Worktree, on_line: Callable[[str], None] = lambda _: None
+    ) -> tuple[int, str]:
+        seconds = self.target.config.build_timeout
+        finished = run_command(command, tree.root, self._env | tree.env, seconds, on_line)
+        self.log.append(f"$ {command}\n{finished.output}")
+        if finished.code is None:
+            raise Rejection("timeout", f"the {key} command was still running after {seconds:g} s (`build_timeout`)")
+        return finished.code, finished.output
+
+
+def _make_newest(source: Path) -> None:
+    """A build product that came along in the snapshot must not look up to date."""
+    now = time.time_ns()  # finer than the file system's own clock, and so later than anything it has stamped
+    os.utime(source, ns=(now, now))
