@@ -1,0 +1,78 @@
+"""What a proposer is told at the start of an iteration."""
+
+from itertools import groupby
+
+from ratchet.memory.history import History
+from ratchet.memory.records import Experiment, describe_shape
+from ratchet.prompts import render
+from ratchet.tools.git import printable
+from ratchet.tools.judge.judge import Judge
+from ratchet.tools.rejection import Rejection
+from ratchet.tools.sources import parse_python, unused_lines
+from ratchet.tools.toolbox.measuring import kernel_table
+from ratchet.tools.toolbox.reading import card
+
+SOURCE_CHARACTERS = 30_000
+RECALLED = 3
+RECENT = 12
+
+
+def diagnose(judge: Judge) -> str:
+    try:
+        return kernel_table(judge, judge.incumbent)
+    except Rejection as rejection:
+        return f"The profiler failed: {rejection}"
+
+
+def write_brief(judge: Judge, history: History, earlier: list[Experiment], diagnosis: str, total: int) -> str:
+    setting, known = judge.setting, {experiment.id for experiment in earlier}
+    query = " ".join([setting.operator, *setting.languages, *setting.dtypes, setting.hardware.arch, "faster"])
+    recalled = [found for found in history.search(query, RECALLED + len(known)) if found.id not in known]
+    brief = render(
+        "brief",
+        number=len(earlier) + 1,
+        total=total,
+        setting=setting,
+        config=judge.target.config,
+        plan=judge.plan,
+        shapes=[describe_shape(shape) for shape in setting.shapes],
+        diagnosis=diagnosis,
+        task=judge.target.task_source,
+        sources=_sources(judge),
+        earlier=earlier[-RECENT:],
+        recalled=[card(experiment) for experiment in recalled[:RECALLED]],
+    )
+    return printable(brief)
+
+
+def _sources(judge: Judge) -> list[tuple[str, str]]:
+    """Titles and texts: whole files if they fit, and otherwise the parts that the task runs."""
+    files = {path: text.replace("\r\n", "\n") for path, text in judge.repository.editable(judge.incumbent).items()}
+    if sum(map(len, files.values())) <= SOURCE_CHARACTERS:
+        return [(path, text.rstrip()) for path, text in files.items()]
+    used, room = judge.names_in_use(judge.incumbent), SOURCE_CHARACTERS
+    shown, left_out = [], []
+    for path, text in files.items():
+        excerpt = _excerpt(path, text, used)
+        if len(excerpt) <= room:
+            shown.append((path, excerpt))
+            room -= len(excerpt)
+        else:
+            left_out.append(path)
+    more = f"{len(left_out)} more editable files, for read_kernel: {', '.join(left_out[:30])}"
+    return shown + ([(more, "")] if left_out else [])
+
+
+def _excerpt(path: str, text: str, used: set[str]) -> str:
+    module, lines = parse_python(path, text), text.rstrip().split("\n")
+    unused = unused_lines(module, used) if module else set()
+    for number, line in enumerate(lines, 1):
+        if not line.strip() and number - 1 in unused:
+            unused.add(number)
+    parts = []
+    for skipped, group in groupby(range(1, len(lines) + 1), key=lambda number: number in unused):
+        first, *_, last = 2 * list(group)
+        parts += (
+            [f"[lines {first}-{last}: functions that this task does not run]"] if skipped else lines[first - 1 : last]
+        )
+    return "\n".join(parts)

@@ -1,0 +1,141 @@
+"""A run's state, and the folder that holds it for the morning."""
+
+import contextlib
+import itertools
+import json
+import math
+import re
+import textwrap
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, computed_field
+
+from ratchet.memory.errors import RatchetError
+from ratchet.memory.records import Experiment, Pair, Setting, Timing, Usage
+from ratchet.tools.git import encode
+from ratchet.tools.judge.explain import per_shape
+
+from .iteration import Iteration
+from .proposers.replay import RECORDING_NAME, RecordedCall
+
+Status = Literal["running", "completed", "stopped", "failed"]
+
+
+class Run(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    version: Literal[1] = 1
+    run_dir: Path
+    target: Path
+    proposer: str
+    planned_iterations: int
+    started: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    seconds: float = 0.0
+    status: Status = "running"
+    note: str = ""
+    """Why the run ended early, if it did."""
+    setting: Setting | None = None
+    preflight: list[str] = []
+    usage: Usage = Usage()
+    overall: Timing | None = None
+    """The best against the original, measured after the last iteration."""
+    patches: list[str] = []
+    experiments: list[Experiment] = []
+
+    @property
+    def wins(self) -> list[Experiment]:
+        return [experiment for experiment in self.experiments if experiment.verdict.accepted]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def iterations(self) -> int:
+        return len(self.experiments)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def accepted(self) -> int:
+        return len(self.wins)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def speedup(self) -> float:
+        """Until `overall` is measured, the product of the accepted steps."""
+        return self.overall.speedup if self.overall else math.prod(win.verdict.speedup or 1 for win in self.wins) * 1.0
+
+
+class RunFolder:
+    def __init__(self, runs_dir: Path, name: str) -> None:
+        stem = f"{datetime.now():%Y%m%d-%H%M%S}-{_slug(name)}"
+        try:
+            runs_dir.mkdir(parents=True, exist_ok=True)
+            for suffix in itertools.chain([""], (f"-{number}" for number in itertools.count(2))):
+                self.path = runs_dir.resolve() / f"{stem}{suffix}"
+                with contextlib.suppress(FileExistsError):
+                    self.path.mkdir()
+                    break
+        except OSError as error:
+            raise RatchetError(f"cannot make a run folder in {runs_dir} ({error.strerror}); set --runs-dir") from error
+        (self.path / "patches").mkdir()
+        self.write(".gitignore", "*\n")  # so a run inside a checkout shows up neither in git nor in a snapshot
+
+    def write(self, name: str, text: str) -> None:
+        """A reader sees the old file or the new, never half of one."""
+        scratch = self.path / f"{name}.partial"
+        scratch.write_bytes(encode(text))
+        scratch.replace(self.path / name)
+
+    def begin_iteration(self, number: int, *, brief: str, profile: str) -> Path:
+        """Returns where its transcript goes."""
+        (self.path / _iteration(number)).mkdir(exist_ok=True)
+        self.write(f"{_iteration(number)}/brief.md", brief + "\n")
+        self.write(f"{_iteration(number)}/profile.txt", profile + "\n")
+        return self.path / _iteration(number) / "transcript.jsonl"
+
+    def end_iteration(self, iteration: Iteration, experiment: Experiment, log: str) -> None:
+        folder, verdict = _iteration(iteration.number), experiment.verdict
+        self.write(f"{folder}/change.diff", experiment.diff)
+        self.write(f"{folder}/verdict.json", verdict.model_dump_json(indent=2, exclude={"samples"}))
+        self.write_samples(f"{folder}/samples.json", verdict.samples)
+        self.write(f"{folder}/log.txt", log)
+        with (self.path / RECORDING_NAME).open("a", encoding="utf-8") as recording:
+            for tool, arguments in iteration.calls:
+                print(
+                    RecordedCall(iteration=iteration.number, tool=tool, arguments=arguments).model_dump_json(),
+                    file=recording,
+                )
+
+    def write_samples(self, name: str, pairs: list[Pair]) -> None:
+        self.write(name, json.dumps([pair.model_dump() for pair in pairs]))
+
+    def add_patch(self, number: int, summary: str, mail: str) -> str:
+        name = f"patches/{number:04}-{_slug(summary)}.patch"
+        self.write(name, mail)
+        return name
+
+    def save(self, run: Run) -> None:
+        self.write(
+            "run.json", run.model_dump_json(indent=2, exclude={"experiments": {"__all__": {"verdict": {"samples"}}}})
+        )
+
+
+def commit_message(experiment: Experiment) -> str:
+    """The proposer's words are reflowed and indented, so that `git am` cannot take any of them for a patch."""
+    verdict, setting = experiment.verdict, experiment.setting
+    assert verdict.timing
+    subject = textwrap.shorten(experiment.summary, 120, placeholder="...")
+    hypothesis = textwrap.fill(f"Hypothesis: {' '.join(experiment.hypothesis.split())}", 72, subsequent_indent="  ")
+    evidence = textwrap.fill(
+        f"Measured on {setting.hardware.name}, by the {setting.clock} clock: {verdict.detail}.", 72
+    )
+    parts = [subject, hypothesis, evidence, textwrap.indent(per_shape(verdict.timing), "  ")]
+    return "\n\n".join([*parts, f"Proposed-by: {experiment.proposer}\n"]).replace("\0", "")
+
+
+def _iteration(number: int) -> str:
+    return f"iteration-{number:03}"
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9_]+", "-", text.lower())[:48].strip("-") or "kernel"
