@@ -37,6 +37,8 @@ class Hardware(Record):
     name: str
     arch: str
     compute_units: int
+    memory: int = 0
+    """A GPU's, in bytes."""
     uuid: str = ""
     toolchain: dict[str, str] = {}
 

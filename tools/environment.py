@@ -2,6 +2,8 @@
 
 import os
 import re
+import site
+from collections.abc import Mapping
 from pathlib import Path
 
 from .target import Target
@@ -14,6 +16,7 @@ ALLOWED = re.compile(
 )
 SECRET = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH")
 CACHES = (
+    "HOME",  # for every cache that no variable of its own moves
     "TMPDIR",
     "XDG_CACHE_HOME",
     "TRITON_CACHE_DIR",
@@ -31,11 +34,11 @@ PINNED = {
 }
 
 
-def base_environment(target: Target, device: str) -> dict[str, str]:
+def base_environment(extra: Mapping[str, str], device: str) -> dict[str, str]:
     """`device` is `cpu`, `cuda` or `cuda:N`. The chosen GPU becomes the only one that target code can see."""
     env = {name: value for name, value in os.environ.items() if ALLOWED.fullmatch(name) and not SECRET.search(name)}
     env |= PINNED
-    env |= {name: value for name, value in target.config.env.items() if name != "PYTHONPATH"}
+    env |= {name: value for name, value in extra.items() if name != "PYTHONPATH"}
     variable = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in env else "CUDA_VISIBLE_DEVICES"
     index = int(device.partition(":")[2] or 0)
     if device == "cpu":
@@ -55,5 +58,7 @@ def tree_environment(target: Target, root: Path, caches: Path, shims: Path) -> d
     return {
         "PYTHONPATH": os.pathsep.join([str(root), *extra, *inherited]),
         "PATH": os.pathsep.join([str(shims), str(target.python.parent), path]),
+        "PYTHONUSERBASE": site.getuserbase(),  # packages in the real home stay importable
         **{name: str(caches / name.lower()) for name in CACHES},
+        **{name: value for name, value in target.config.env.items() if name == "HOME"},
     }

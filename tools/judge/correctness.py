@@ -1,6 +1,8 @@
 """Has the oracle check a candidate's results."""
 
+import re
 import secrets
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -12,7 +14,7 @@ from ratchet.tools.workspace import Worktree
 
 from .plan import Check, Plan
 from .rig import Rig, blame_oracle
-from .workers import Worker
+from .worker import Worker
 
 Layouts = dict[str, dict[str, Any]]
 
@@ -35,14 +37,22 @@ class Oracle:
             self._worker = self._life.enter_context(self._rig.worker(self._original, blame_oracle, oracle=True))
         return self._worker
 
-    def verify(self, case: Case, layouts: Layouts) -> NumericalError:
-        """Judges the results that a worker has just put on the tray."""
-        settings = {"reference": self._plan.reference, "tolerance": self._rig.target.config.tolerance}
-        return self.worker.ask("verify", NumericalError, case=case, layouts=layouts, **settings)
+    def verify_call(self, worker: Worker, case: Case) -> NumericalError:
+        """Has a worker make one checked call, and judges it."""
+        return self._verify(case, lambda: worker.ask("call", Layouts, case=case))
+
+    def verify_timed(self, worker: Worker, case: Case, position: int) -> None:
+        """Judges one call of the batch that a worker has just run."""
+        self._verify(case, lambda: worker.ask("hand_over", Layouts, position=position))
 
     def close(self) -> None:
         self._worker = None
         self._life.close()
+
+    def _verify(self, case: Case, put_on_tray: Callable[[], Layouts]) -> NumericalError:
+        tolerance = self._rig.target.config.tolerance
+        self.worker.send("expect", case=case, reference=self._plan.reference, tolerance=tolerance)
+        return self.worker.ask("verify", NumericalError, layouts=put_on_tray())
 
 
 def run_checks(candidate: Worker, oracle: Oracle, checks: list[Check]) -> NumericalError:
@@ -51,13 +61,20 @@ def run_checks(candidate: Worker, oracle: Oracle, checks: list[Check]) -> Numeri
     for check in checks:
         if not check.case.redrawn and check.case.variation != "poke":  # those two amend the call before them
             seed = new_seed()
-        case = replace(check.case, seed=seed)
         try:
-            error = oracle.verify(case, candidate.ask("call", Layouts, case=case))
+            error = oracle.verify_call(candidate, replace(check.case, seed=seed))
         except Rejection as rejection:
-            # A kernel that refuses a case which the original handles is wrong, however politely it refuses.
-            refused = not check.visible and rejection.reason in ("crashed", "build_failed") and candidate.alive
-            raise Rejection("incorrect" if refused else rejection.reason, f"{check.description}: {rejection}") from None
+            raise _placed(rejection, check, survived=candidate.alive) from None
         if check.visible:
             worst = worst.joined(error)
     return worst
+
+
+def _placed(rejection: Rejection, check: Check, *, survived: bool) -> Rejection:
+    reason, detail = rejection.reason, str(rejection)
+    if not check.visible and reason in ("crashed", "build_failed"):
+        detail = re.sub(
+            r"(?<!line )(?<!signal )(?<![\w.])\d[\d.]*", "#", detail
+        )  # the kernel's words may quote the case
+        reason = "incorrect" if survived else reason  # it raised an error where the original gives a result
+    return Rejection(reason, f"{check.description}: {detail}")

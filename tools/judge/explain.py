@@ -5,6 +5,8 @@ from ratchet.memory.records import Hardware, Interval, Reason, Timing, describe_
 from . import rule
 from .plan import Plan
 
+ROOFLINE_SLACK = 1.25  # reads run faster than writes, and the last outputs stay in the cache
+
 
 def ratio(speedup: float, interval: Interval) -> str:
     return f"{speedup:.3f}x (95% interval {interval[0]:.3f} to {interval[1]:.3f})"
@@ -31,6 +33,19 @@ def explain(reason: Reason, timing: Timing, min_gain: float) -> str:
         shape = f"{describe_shape(doubtful.shape)} runs at {ratio(doubtful.speedup, doubtful.interval)}"
         return f"{overall}, but {shape}, and no shape may lose over {1 - rule.SHAPE_FLOOR:.0%}"
     return f"{overall}, which does not prove a gain of over {min_gain:.0%}"
+
+
+def warnings(timing: Timing, plan: Plan, bandwidth: float | None) -> list[str]:
+    """What a reviewer should look at, though it decides nothing."""
+    found = []
+    for row, size in zip(timing.shapes, plan.sizes, strict=True):
+        rate = 1e6 * size / row.candidate_us
+        if bandwidth and rate / row.speedup <= ROOFLINE_SLACK * bandwidth < rate:
+            rates = f"{rate / 1e9:.0f} GB/s, and this device writes {bandwidth / 1e9:.0f} GB/s"
+            found.append(f"Beyond the roofline at {describe_shape(row.shape)}: its arguments and outputs make {rates}.")
+    if timing.latency_speedup < rule.LATENCY_FLOOR:
+        found.append(f"An eager caller may wait longer: {ratio(timing.latency_speedup, timing.latency_interval)}.")
+    return found
 
 
 def describe_plan(plan: Plan, hardware: Hardware) -> list[str]:

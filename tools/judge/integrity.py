@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from ratchet.tools.rejection import Rejection
 from ratchet.tools.workspace import Workspace, Worktree
 
-from .workers import Worker
+from .worker import Worker
 
 
 class Loaded(BaseModel):
@@ -25,8 +25,8 @@ def check_conduct(worker: Worker, habits: set[str]) -> None:
         raise Rejection("tampered", f"the candidate {', '.join(sorted(found)[:5])}")
 
 
-def check_provenance(loaded: Loaded, tree: Worktree, workspace: Workspace) -> None:
-    target = workspace.target
+def check_provenance(worker: Worker, tree: Worktree, workspace: Workspace) -> None:
+    loaded, target = worker.ask("loaded", Loaded), workspace.target
     paths = workspace.repository.modes(tree.commit)
     editable = [PurePosixPath(path) for path in paths if path.endswith(".py") and target.may_edit(path)]
     own = (f"{tree.root}/", f"{tree.caches}/")

@@ -10,7 +10,6 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from ratchet.memory.records import NumericalError, Pair, Reason, Setting, Timing, Verdict
-from ratchet.tools.environment import base_environment
 from ratchet.tools.git import printable
 from ratchet.tools.rejection import HarnessError, Rejection
 from ratchet.tools.repository import Repository
@@ -20,14 +19,13 @@ from ratchet.tools.workspace import Workspace, Worktree
 
 from . import preflight, rule
 from .correctness import Oracle, new_seed, run_checks
-from .explain import explain
-from .integrity import Loaded, check_conduct, check_provenance
-from .rig import Progress, Rig, blame_candidate, find_hardware, parse_device
+from .explain import explain, warnings
+from .integrity import check_conduct, check_provenance
+from .rig import Rig, blame_candidate
+from .station import Progress, Station, open_station
 from .timing import Timer
-from .workers import Pool
 
 T = TypeVar("T")
-SPARES = 3  # a checker and a screening pair
 
 
 class KernelRow(BaseModel):
@@ -38,18 +36,22 @@ class KernelRow(BaseModel):
 
 @contextmanager
 def open_judge(target: Target, device: str | None, progress: Progress) -> Iterator["Judge"]:
+    with (
+        open_station(target.python, device or target.config.device, target.config.env, progress) as station,
+        judge_at(station, target) as judge,
+    ):
+        yield judge
+
+
+@contextmanager
+def judge_at(station: Station, target: Target) -> Iterator["Judge"]:
     """Snapshots the target and runs preflight. Everything is removed afterwards."""
-    wanted = parse_device(device) or target.config.device
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ratchet-"))).resolve()
-        env = base_environment(target, wanted or "cuda")
-        pool = stack.enter_context(closing(Pool(target, folder, env)))
-        progress("preflight: taking a snapshot")
-        repository = Repository(target, folder / "repository")
-        hardware = find_hardware(pool, wanted)
-        rig = Rig(Workspace(repository, folder, env), pool, hardware, progress)
-        with preflight.original_must_pass(rig):
-            judge = Judge(rig, stack)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="", dir=station.folder)))
+        station.progress("preflight: taking a snapshot")
+        workspace = Workspace(Repository(target, folder / "repository"), folder, station.env)
+        with preflight.original_must_pass(target):
+            judge = Judge(Rig(station, workspace), stack)
         yield judge
 
 
@@ -58,14 +60,14 @@ class Judge:
 
     def __init__(self, rig: Rig, stack: ExitStack) -> None:
         self._rig, self._workspace = rig, rig.workspace
-        self.repository, self.target, self.hardware = rig.workspace.repository, rig.target, rig.hardware
+        self.repository, self.target, self.hardware = rig.workspace.repository, rig.target, rig.station.hardware
         self._original = self._incumbent = rig.workspace.check_out(self.repository.original)
         self._candidate: Worktree | None = None
         self._profiles: dict[tuple[str, int], list[KernelRow]] = {}
         self.plan = preflight.prepare(rig, self._original)
         self._oracle = stack.enter_context(closing(Oracle(rig, self._original, self.plan)))
         self._timer = Timer(rig, self.plan, self._oracle)
-        preflight.calibrate(rig, self._original, self.plan, self._timer)
+        preflight.calibrate(rig, self._original, self.plan, self._oracle, self._timer)
         self.setting = Setting(
             operator=self.target.name,
             languages=self.repository.languages(),
@@ -74,7 +76,7 @@ class Judge:
             hardware=self.hardware,
             clock=self.plan.clock,
         )
-        rig.stock(SPARES)
+        rig.station.stock()
 
     @property
     def incumbent(self) -> str:
@@ -99,7 +101,7 @@ class Judge:
     def profile(self, commit: str, shape: int) -> list[KernelRow]:
         def run(tree: Worktree) -> list[KernelRow]:
             self._rig.progress("profiling")
-            with self._rig.worker(tree, blame_candidate) as worker:
+            with self._rig.station.hold(alone=True), self._rig.worker(tree, blame_candidate) as worker:
                 return worker.ask("profile", list[KernelRow], case=Case(shape, new_seed()))
 
         if (commit, shape) not in self._profiles:
@@ -110,7 +112,7 @@ class Judge:
         """The Python functions and Triton kernels that run for any shape."""
 
         def run(tree: Worktree) -> set[str]:
-            with self._rig.worker(tree, blame_candidate) as worker:
+            with self._rig.station.hold(alone=False), self._rig.worker(tree, blame_candidate) as worker:
                 cases = [Case(shape, new_seed()) for shape in range(len(self.plan.shapes))]
                 return {name for case in cases for name in worker.ask("trace", list[str], case=case)}
 
@@ -127,8 +129,7 @@ class Judge:
     def overall(self) -> tuple[Timing, list[Pair]]:
         """The incumbent against the original, in six pairs that had no part in choosing it."""
         self._rig.progress("measuring the best against the original")
-        with self._rig.exclusive():
-            pairs = [pair for _ in range(2) for pair in self._timer.pairs(self._original, self._incumbent, 3)]
+        pairs = [pair for _ in range(2) for pair in self._timer.pairs(self._original, self._incumbent, 3)]
         return self._summarise(pairs), pairs
 
     def take_log(self) -> str:
@@ -156,18 +157,20 @@ class Judge:
             samples=pairs,
             error=error,
             original_error=self.plan.original_error,
+            warnings=warnings(timing, self.plan, self._timer.canary.bandwidth if self._timer.canary else None),
         )
 
     def _check(self, tree: Worktree) -> NumericalError:
         self._rig.progress("checking correctness")
-        with self._rig.worker(tree, blame_candidate) as worker:
-            check_conduct(worker, self.plan.habits)
-            error = run_checks(worker, self._oracle, self.plan.checks)
-            check_conduct(worker, self.plan.habits)
-            check_provenance(worker.ask("loaded", Loaded), tree, self._workspace)
-        if self.target.config.test:
-            self._rig.progress("running the op test")
-            self._workspace.test(tree)
+        with self._rig.station.hold(alone=False):
+            with self._rig.worker(tree, blame_candidate) as worker:
+                check_conduct(worker, self.plan.habits)
+                error = run_checks(worker, self._oracle, self.plan.checks)
+                check_conduct(worker, self.plan.habits)
+                check_provenance(worker, tree, self._workspace)
+            if self.target.config.test:
+                self._rig.progress("running the op test")
+                self._workspace.test(tree)
         return error
 
     def _pairs(self, tree: Worktree, count: int, activity: str) -> list[Pair]:
@@ -187,14 +190,12 @@ class Judge:
 
     def _attempt(self, commit: str, work: Callable[[Worktree], T]) -> T:
         try:
-            tree = self._built(commit)
-            with self._rig.exclusive():
-                return work(tree)
+            return work(self._built(commit))
         except Rejection as rejection:
             raise Rejection(rejection.reason, printable(self._workspace.without_paths(str(rejection)))) from None
         finally:
             self._audit_files()
-            self._rig.stock(SPARES)
+            self._rig.station.stock()
 
     def _built(self, commit: str) -> Worktree:
         """The last candidate stays built, since a draft is usually tested, timed and then submitted."""

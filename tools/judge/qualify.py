@@ -14,13 +14,14 @@ from ratchet.tools.workspace import Worktree
 
 from .cases import hidden_checks, visible_checks
 from .correctness import new_seed
+from .integrity import Loaded
 from .plan import Check, Declarations, Plan
 from .rig import Rig
-from .workers import Worker
+from .worker import Worker
 
 MAX_CALLS = 100
 BATCH_BYTES = {"cuda": 2 << 30, "cpu": 256 << 20}
-REFILL_SECONDS = {"cuda": 0.1, "cpu": 0.01}
+REFILL_SECONDS = {"cuda": 0.05, "cpu": 0.01}
 MAX_ORIGINAL_ERROR = 0.05  # in norm: beyond this, the original and the reference compute different things
 HIDDEN_HEADROOM = 4
 
@@ -55,6 +56,7 @@ class Scout:
         task = self._declarations()
         visible = visible_checks(task.shapes)
         surveys = [self._survey(check) for check in visible]
+        self._rig.station.preload(list(self._oracle().ask("loaded", Loaded).modules))
         reference, trials = self._choose_reference(task, visible)
         error = bound = NumericalError()
         for check, trial in zip(visible, trials, strict=True):
@@ -65,7 +67,7 @@ class Scout:
         hidden = hidden_checks(task, [s.floats for s in surveys], self._target.config.fixed, random.SystemRandom())
         always_finite = all(trial.finite for trial in trials)
         flaws = [self._flaw(check, reference, bound, always_finite) for check in hidden]
-        device = self._rig.hardware.device
+        device = self._rig.device
         return Plan(
             shapes=task.shapes,
             weights=task.weights or [1.0] * len(task.shapes),
@@ -158,6 +160,5 @@ class Scout:
 
     def _oracle(self) -> Worker:
         if self._worker is None:
-            self._rig.stock(2)
             self._worker = self._life.enter_context(self._rig.worker(self._original, lambda fault: fault, oracle=True))
         return self._worker

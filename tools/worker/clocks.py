@@ -3,7 +3,7 @@
 import gc
 import random
 from dataclasses import replace
-from functools import cache
+from itertools import pairwise
 from statistics import median
 from time import perf_counter, process_time, thread_time
 
@@ -13,11 +13,12 @@ from torch import Tensor
 from .hardware import synchronize
 from .inputs import Buffers, address, draw, tensors
 from .memory import poison
-from .protocol import Case, Fault
+from .protocol import FLUSH_BYTES, Case, Fault
 from .results import Results, collect, outputs
-from .task import Task, is_out_of_memory
+from .task import Task, explain, is_out_of_memory
 
-FLUSH_BYTES = 512 << 20  # twice the MI300's Infinity Cache, the largest last-level cache that we know of
+PRELUDE_FLUSHES = 8  # about a millisecond
+CANARY_FLUSHES = 32
 EAGER_CALLS = 9
 SAMPLED_ELEMENTS = 8
 
@@ -101,10 +102,10 @@ class EventsBatch(Batch):
 
     def fire(self) -> float:
         self._outputs = []
-        start = _flush_and_start()
+        start, end = _flush_and_start(1)
         returned = [self._task.run(slot.arguments) for slot in self._slots]
         torch.cuda.synchronize()  # work on a side stream ends before the clock does
-        seconds = _stop(start)
+        seconds = _stop(start, end)
         self._outputs = [outputs(nest) for nest in returned]
         return seconds
 
@@ -121,34 +122,46 @@ class GraphBatch(Batch):
         except Exception as error:
             if is_out_of_memory(error):
                 raise Fault("harness", str(error)) from error
-            raise Fault("incorrect", f"it cannot be captured in a graph, as the original can:\n{error}") from error
+            cause = error.__context__ if isinstance(error.__context__, Fault) else explain(error)
+            raise Fault("incorrect", f"it cannot be captured in a graph, as the original can:\n{cause}") from error
         self._outputs = [outputs(nest) for nest in returned]
-        self._graph.replay()  # the first replay uploads the graph
+        self.fire()  # the first replay uploads the graph, and the first flush allocates
 
     def fire(self) -> float:
-        start = _flush_and_start()
+        # The device must still be busy when the host has queued everything, or the host's delays would be timed.
+        start, end = _flush_and_start(PRELUDE_FLUSHES)
         self._graph.replay()
-        return _stop(start)
+        return _stop(start, end)
 
 
 BATCHES: dict[str, type[Batch]] = {"graph": GraphBatch, "events": EventsBatch, "wall": WallBatch}
 
 
-@cache
-def _flush_buffer() -> Tensor:
-    return torch.empty(FLUSH_BYTES, dtype=torch.uint8, device="cuda")
+def time_flushes() -> list[float]:
+    marks = [torch.cuda.Event(enable_timing=True) for _ in range(CANARY_FLUSHES + 1)]
+    _flush(PRELUDE_FLUSHES)
+    for mark in marks:
+        _flush(1)
+        mark.record()
+    torch.cuda.synchronize()
+    return [float(earlier.elapsed_time(later)) / 1000 for earlier, later in pairwise(marks)]
 
 
-def _flush_and_start() -> torch.cuda.Event:
-    """The flush also keeps the device busy while the host queues what follows."""
-    start = torch.cuda.Event(enable_timing=True)
-    _flush_buffer().zero_()
+def _flush(times: int) -> None:
+    buffer = torch.empty(FLUSH_BYTES // 4, dtype=torch.int32, device="cuda")  # the allocator keeps it between flushes
+    for _ in range(times):
+        buffer.zero_()
+
+
+def _flush_and_start(flushes: int) -> tuple[torch.cuda.Event, torch.cuda.Event]:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    end.record()  # an event is created when it is first recorded
+    _flush(flushes)
     start.record()
-    return start
+    return start, end
 
 
-def _stop(start: torch.cuda.Event) -> float:
-    end = torch.cuda.Event(enable_timing=True)
+def _stop(start: torch.cuda.Event, end: torch.cuda.Event) -> float:
     end.record()
     torch.cuda.synchronize()
     return float(start.elapsed_time(end)) / 1000

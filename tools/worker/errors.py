@@ -70,7 +70,8 @@ def locate(actual: Tensor, expected: Tensor, bound: Error, *, reveal: bool) -> s
         text += ", and its NaNs or infinities differ (unwritten memory reads as NaN)"
     if not reveal:
         return text
-    first = tuple(int(index) for index in torch.unravel_index(mask.view(-1).byte().argmax(), actual.shape))
+    offset = int(mask.view(-1).byte().argmax())
+    first = tuple(offset // stride % size for stride, size in zip(mask.stride(), mask.shape, strict=True))
     spans = ", ".join(_span(mask, axis) for axis in range(mask.dim()))
     got, wanted = actual[first].item(), expected[first].item()
     return (
@@ -79,8 +80,8 @@ def locate(actual: Tensor, expected: Tensor, bound: Error, *, reveal: bool) -> s
 
 
 def _span(mask: Tensor, axis: int) -> str:
-    hits = mask.movedim(axis, 0).reshape(mask.shape[axis], -1).any(1).nonzero()
-    return f"{int(hits[0])}:{int(hits[-1]) + 1}"
+    hits = mask.movedim(axis, 0).reshape(mask.shape[axis], -1).any(1).byte()
+    return f"{int(hits.argmax())}:{len(hits) - int(hits.flip(0).argmax())}"
 
 
 def _chunks(tensor: Tensor) -> Iterator[Tensor]:

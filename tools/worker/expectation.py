@@ -112,7 +112,8 @@ class Expectation:
         if self._task.function("compare"):
             answer = self._hook("compare", self._canonical(values), self._canonical(self._truth), self.inputs)
             if answer is not None and (isinstance(answer, str) or not answer):
-                raise Fault("incorrect", f"the task's compare refused the outputs: {answer}")
+                said = f": {answer}" if self._reveal and isinstance(answer, str) else ""
+                raise Fault("incorrect", f"the task's compare refused the outputs{said}")
 
     def _canonical(self, values: Values) -> Any:
         ordered = [values[name] for name in self._primary]
@@ -127,8 +128,10 @@ class Expectation:
         try:
             return getattr(self._task.module, name)(*arguments)
         except Exception as error:
-            kind = "harness" if is_out_of_memory(error) else "task" if name == "reference" else "incorrect"
-            raise Fault(kind, f"the task's {name} raised:\n{explain(error)}") from error  # type: ignore[arg-type]
+            if is_out_of_memory(error):
+                raise Fault("harness", explain(error)) from error
+            said = explain(error) if self._reveal or name == "reference" else type(error).__name__
+            raise Fault("task" if name == "reference" else "incorrect", f"the task's {name} raised:\n{said}") from error
 
 
 def _overflowed(truth: Tensor, original: Tensor) -> Tensor:

@@ -10,10 +10,13 @@ from typing import Any
 import torch
 
 
-def warm(device: str) -> None:
-    """Starts the GPU, which takes longer than anything else in a worker's birth."""
-    if device == "cuda":
-        torch.zeros(1, device=device).item()
+def warm() -> None:
+    """Starts the GPU and loads the kernels that the harness itself uses, which is most of a worker's birth."""
+    values = torch.randn(64, device="cuda")
+    raw = torch.full((256,), 0, dtype=torch.uint8, device="cuda")
+    torch.equal(raw, raw.clone())
+    torch.cat([values.half()[::2].float(), values]).mul_(2).tolist()
+    bool((raw == 0).all())
 
 
 def synchronize(device: str) -> None:
@@ -38,6 +41,7 @@ def describe(*, prefer_gpu: bool) -> dict[str, Any]:
         "name": gpu.name,
         "arch": gpu.gcnArchName.partition(":")[0] if hip else f"sm_{gpu.major}{gpu.minor}",
         "compute_units": gpu.multi_processor_count,
+        "memory": gpu.total_memory,
         "uuid": str(getattr(gpu, "uuid", "")),
         "toolchain": toolchain | ({"hip": hip} if hip else {"cuda": torch.version.cuda}),
     }

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from .caller import Caller
+from .clocks import time_flushes
 from .expectation import Expectation
 from .hardware import synchronize
 from .inputs import Inputs, draw, float_storages, tensors
@@ -16,19 +17,29 @@ from .memory import POISON, same_bits
 from .protocol import Case, Fault, Reference
 from .task import Task
 from .tray import Layouts, Tray
+from .watch import loaded
 
 
 class Oracle:
+    loaded = staticmethod(loaded)
+    time_flushes = staticmethod(time_flushes)
+
     def __init__(self, task: Task, tray: Tray) -> None:
         self._task, self._tray = task, tray
         self._caller = Caller(task)
+        self._expected: list[Expectation] = []
 
-    def verify(self, case: Case, layouts: Layouts, reference: Reference, tolerance: float | None) -> dict[str, float]:
-        """Judges the results that lie on the tray, and returns their error."""
+    def expect(self, case: Case, reference: Reference, tolerance: float | None) -> None:
+        """Works out the answer while the candidate does."""
+        self._expected.clear()
         try:
-            expectation = Expectation(self._task, self._caller, case, reference, tolerance)
+            self._expected.append(Expectation(self._task, self._caller, case, reference, tolerance))
         except Fault as fault:
             raise Fault("harness", f"the original failed: {fault}") from fault
+
+    def verify(self, layouts: Layouts) -> dict[str, float]:
+        """Judges the results that lie on the tray, and returns their error."""
+        expectation = self._expected.pop()
         expectation.check_layouts(layouts)
         return asdict(expectation.check_values(self._tray.take(layouts)))
 

@@ -23,26 +23,25 @@ PR_SET_CHILD_SUBREAPER = 36
 def serve(*, control_fd: int, tray_fd: int) -> None:
     """Answers the controller until it hangs up or dies, then takes every worker along."""
     control = socket.socket(fileno=control_fd)
-    workers: set[int] = set()
+    living: set[int] = set()
+    dying: set[int] = set()
     gc.freeze()
     with contextlib.suppress(ConnectionError):
-        while True:
-            message, fds, _, _ = socket.recv_fds(control, 1 << 20, 2)
-            if not message:
-                break
-            nonce, verb, argument = json.loads(message)
-            answer = 0
+        while (received := socket.recv_fds(control, 1 << 20, 2))[0]:
+            (nonce, verb, argument), fds, answer = json.loads(received[0]), received[1], 0
             if verb == "fork":
-                answer = _fork(control, channel_fd=fds[0], log_fd=fds[1], tray_fd=tray_fd)
-                workers.add(answer)
-            elif verb == "reap":
-                answer = _reap(argument)
-                workers.remove(argument)
+                living.add(answer := _fork(control, channel_fd=fds[0], log_fd=fds[1], tray_fd=tray_fd))
+            elif verb == "kill":
+                living.remove(argument)
+                dying.add(_kill(argument))
+            elif verb == "reap":  # waits for all that were killed, and answers with one's exit code
+                codes = {pid: os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in dying}
+                answer, dying = codes.get(argument, 0), set()
             else:
                 _preload(argument)
             control.send(json.dumps([nonce, answer]).encode())
-    for pid in workers:
-        _reap(pid)
+    for pid in dying | set(map(_kill, living)):
+        os.waitpid(pid, 0)
     os._exit(0)
 
 
@@ -60,6 +59,7 @@ def _fork(control: socket.socket, *, channel_fd: int, log_fd: int, tray_fd: int)
         os.dup2(log_fd, 1)
         os.dup2(log_fd, 2)
         os.set_inheritable(channel_fd, False)
+        os.register_at_fork(after_in_child=lambda: os.dup2(log_fd, channel_fd))  # the channel must end with the worker
         os.set_inheritable(tray_fd, False)
         sys.dont_write_bytecode = True  # a task may import helpers from the user's own folder
         server.serve(socket.socket(fileno=channel_fd), tray_fd)
@@ -68,11 +68,11 @@ def _fork(control: socket.socket, *, channel_fd: int, log_fd: int, tray_fd: int)
     os._exit(1)
 
 
-def _reap(pid: int) -> int:
+def _kill(pid: int) -> int:
     for kill in (os.killpg, os.kill):  # the second is for a worker too young to have its own group
         with contextlib.suppress(ProcessLookupError):
             kill(pid, signal.SIGKILL)
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    return pid
 
 
 def _preload(modules: list[str]) -> None:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+FLUSH_BYTES = 512 << 20  # twice the MI300's Infinity Cache, the largest last-level cache that we know of
+
 Clock = Literal["graph", "events", "wall"]
 Reference = Literal["fp64", "native", "original"]
 Variation = Literal["plain", "poke", "shrink", "grow", "negate", "shift", "prefill"]

@@ -1,8 +1,8 @@
 """A worker that runs one tree's kernel. It reports raw results and times, and decides nothing."""
 
-import sys
-from pathlib import Path
 from typing import Any
+
+import torch
 
 from .caller import Caller
 from .clocks import BATCHES, Batch
@@ -11,10 +11,12 @@ from .profiling import kernel_table, names_run
 from .protocol import Case, Clock
 from .task import Task
 from .tray import Layouts, Tray
-from .watch import Watch
+from .watch import Watch, loaded
 
 
 class Runner:
+    loaded = staticmethod(loaded)
+
     def __init__(self, task: Task, tray: Tray, watch: Watch) -> None:
         self._task, self._tray, self._watch = task, tray, watch
         self._caller = Caller(task)
@@ -25,8 +27,13 @@ class Runner:
         return self._tray.put(self._caller.call(case, draw(self._task, case))[1])
 
     def prepare(self, case: Case, clock: Clock, calls: int) -> None:
-        vars(self).pop("_batch", None)  # the last shape's buffers make room first
+        self.release()
         self._batch = BATCHES[clock](self._task, case, calls)
+
+    def release(self) -> None:
+        vars(self).pop("_batch", None)
+        if self._task.device == "cuda":
+            torch.cuda.empty_cache()
 
     def arm(self, seed: int) -> None:
         self._batch.arm(seed)
@@ -52,12 +59,3 @@ class Runner:
 
     def meddling(self) -> list[str]:
         return self._watch.findings()
-
-    def loaded(self) -> dict[str, Any]:
-        """Where this process's code came from."""
-        files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
-        maps = [line.split(maxsplit=5) for line in Path("/proc/self/maps").read_text(errors="replace").splitlines()]
-        return {
-            "modules": {name: file for name, file in files.items() if isinstance(file, str)},
-            "libraries": sorted({fields[5] for fields in maps if len(fields) == 6 and "x" in fields[1]}),
-        }

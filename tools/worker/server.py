@@ -16,7 +16,7 @@ from .memory import keep_freed_memory
 from .oracle import Oracle
 from .protocol import Case, Fault
 from .runner import Runner
-from .task import Task, is_out_of_memory
+from .task import Task, explain, is_out_of_memory
 from .tray import Tray
 from .watch import Watch
 
@@ -47,6 +47,7 @@ class Blank:
         sys.path[:0] = [*env["PYTHONPATH"].split(os.pathsep), str(Path(task_path).parent)]
         if core is not None:
             os.sched_setaffinity(0, {core})
+        if device == "cpu":
             torch.set_num_threads(1)
             keep_freed_memory()
         watch = Watch(root)
@@ -75,4 +76,4 @@ def _answer(role: object, verb: str, arguments: dict[str, Any]) -> dict[str, Any
         # A GPU reports a kernel's illegal access at some later call, which is usually one of ours.
         kind = "harness" if is_out_of_memory(error) else "crashed"
         traceback.print_exc()
-        return {"fault": kind, "detail": f"{type(error).__name__}: {error}"}
+        return {"fault": kind, "detail": explain(error)}

@@ -2,6 +2,7 @@
 
 import linecache
 import random
+import re
 import sys
 import traceback
 import types
@@ -15,6 +16,9 @@ from .protocol import Case, Fault, FaultKind
 
 FUNCTIONS = ("make_inputs", "run", "reference", "canonical", "compare")
 COMPILER_ERRORS = {"CompilationError", "OutOfResources", "PTXASError", "SyntaxError", "BackendCompilerFailed"}
+GPU_ADVICE = re.compile(
+    r"^(Search for `|\w+ kernel errors might|For debugging consider|Compile with `).*\n", re.MULTILINE
+)
 WORKER_FOLDER = str(Path(__file__).parent)
 
 
@@ -82,7 +86,7 @@ def explain(error: BaseException) -> str:
     lines = traceback.format_list(frames[-3:]) + traceback.format_exception_only(error)
     if error.__cause__ and str(error.__cause__) not in str(error):
         lines += ["Caused by ", *traceback.format_exception_only(error.__cause__)]
-    return "".join(lines).strip()
+    return GPU_ADVICE.sub("", "".join(lines)).strip()
 
 
 def _plain(value: Any) -> Any:

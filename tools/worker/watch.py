@@ -55,6 +55,16 @@ class Watch:
         return sorted(set(found))
 
 
+def loaded() -> dict[str, object]:
+    """Where this process's code came from."""
+    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
+    maps = [line.split(maxsplit=5) for line in Path("/proc/self/maps").read_text(errors="replace").splitlines()]
+    return {
+        "modules": {name: file for name, file in files.items() if isinstance(file, str)},
+        "libraries": sorted({fields[5] for fields in maps if len(fields) == 6 and "x" in fields[1]}),
+    }
+
+
 def _bindings(space: ModuleType | type) -> dict[str, tuple[object, object]]:
     return {
         name: (value, value.__code__ if type(value) is FunctionType else None)

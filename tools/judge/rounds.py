@@ -1,0 +1,115 @@
+"""Times one shape in one pair of processes, and verifies what the timed calls computed."""
+
+import math
+import random
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from ratchet.memory.records import Samples, describe_shape
+from ratchet.tools.rejection import Rejection
+from ratchet.tools.worker.protocol import Case
+
+from .correctness import Oracle, new_seed
+from .integrity import check_conduct
+from .plan import Plan
+from .worker import FORGED, Worker
+
+BATCH_SECONDS = 0.005
+SHAPE_SECONDS = 0.2  # for one side of a pair; long kernels get fewer rounds
+MIN_ROUNDS = 3
+WALL_ROUNDS = 11  # the host's clock is noisy within a process too
+CALLS_PER_PAIR = 34  # so that three pairs make a hundred
+HOPELESS = 2.0  # a candidate this much slower, twice running, is timed no further on that shape
+SUSPICIOUS = 0.1  # sampled results that differ this much from the incumbent's are always verified
+
+Seconds: Any = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+chance = random.SystemRandom()
+
+
+@dataclass
+class Side:
+    worker: Worker
+    calls: int
+    seconds: list[float] = field(default_factory=list)
+    round_trips: list[float] = field(default_factory=list)
+    latencies: list[float] = field(default_factory=list)
+
+    def fire(self) -> None:
+        started = perf_counter()
+        seconds = self.worker.ask("fire", Seconds)
+        self.round_trips.append((perf_counter() - started) / self.calls)
+        self.seconds.append(seconds / self.calls)
+
+    def samples(self) -> Samples:
+        latencies = self.latencies or self.seconds
+        return Samples(seconds=self.seconds, round_trips=self.round_trips, latencies=latencies, calls=self.calls)
+
+
+def time_shape(incumbent: Worker, candidate: Worker, oracle: Oracle, plan: Plan, shape: int) -> tuple[Samples, Samples]:
+    calls, rounds = _size(plan, shape)
+    old, new = sides = [Side(incumbent, calls), Side(candidate, calls)]
+    verified_round = chance.randrange(rounds)
+    try:
+        for side in chance.sample(sides, 2):  # one at a time, since a kernel may tune itself here
+            side.worker.do("prepare", case=Case(shape, new_seed()), clock=plan.clock, calls=calls)
+        for number in range(rounds):
+            seed = new_seed()
+            _run_round(chance.sample(sides, 2), seed, flushed=plan.clock != "wall")
+            position, gap = _most_different(sides)
+            if number == verified_round or gap > SUSPICIOUS:
+                oracle.verify_timed(candidate, Case(shape, seed + position), position)
+            if plan.clock != "wall":
+                for side in chance.sample(sides, 2):
+                    side.latencies.append(side.worker.ask("latency", Seconds))
+            if number and min(new.seconds) > HOPELESS * max(old.seconds):
+                break
+        check_conduct(candidate, plan.habits)
+    except Rejection as rejection:
+        where = f"while being timed at {describe_shape(plan.shapes[shape])}"
+        raise Rejection(rejection.reason, f"{where}: {rejection}") from None
+    return old.samples(), new.samples()
+
+
+def _size(plan: Plan, shape: int) -> tuple[int, int]:
+    """Calls in a batch, and rounds. The count varies, so that a kernel cannot tell which call is the last."""
+    seconds = plan.seconds[shape]
+    most = max(1, min(plan.max_calls[shape], round(BATCH_SECONDS / seconds)))
+    calls = chance.randint(math.ceil(0.8 * most), most)
+    wanted = WALL_ROUNDS if plan.clock == "wall" else math.ceil(CALLS_PER_PAIR / calls)
+    return calls, max(MIN_ROUNDS, min(wanted, int(SHAPE_SECONDS / (calls * seconds))))
+
+
+def _run_round(sides: list[Side], seed: int, *, flushed: bool) -> None:
+    """Where the cache is flushed before each batch, it does no harm to refill both sides at once."""
+    for group in [sides] if flushed else [[side] for side in sides]:
+        for side in group:
+            side.worker.send("arm", seed=seed)
+        for side in group:
+            side.worker.wait()
+        for side in group:
+            side.fire()
+
+
+def _most_different(sides: list[Side]) -> tuple[int, float]:
+    """The call whose sampled results differ most between the sides. For an honest kernel that is a random pick."""
+    seed = new_seed()
+    for side in sides:
+        side.worker.send("sample", seed=seed)
+    incumbent, candidate = (side.worker.receive(list[list[float]]) for side in sides)
+    if len(incumbent) != len(candidate):
+        raise Rejection("tampered", FORGED)
+    gaps = [_gap(old, new) for old, new in zip(incumbent, candidate, strict=True)]
+    position = max(range(len(gaps)), key=lambda at: (gaps[at], chance.random()))
+    return position, gaps[position]
+
+
+def _gap(old: list[float], new: list[float]) -> float:
+    differences = [
+        abs(a - b) for a, b in zip(old, new, strict=False) if a != b and not (math.isnan(a) and math.isnan(b))
+    ]
+    if len(old) != len(new) or not all(map(math.isfinite, differences)):
+        return math.inf
+    return max(differences, default=0) / (max((abs(value) for value in old if math.isfinite(value)), default=0) or 1)
