@@ -5,10 +5,10 @@ from itertools import groupby
 from ratchet.memory.history import History
 from ratchet.memory.records import Experiment, describe_shape
 from ratchet.prompts import render
-from ratchet.tools.git import printable
 from ratchet.tools.judge.judge import Judge
 from ratchet.tools.rejection import Rejection
 from ratchet.tools.sources import parse_python, unused_lines
+from ratchet.tools.text import printable
 from ratchet.tools.toolbox.measuring import kernel_table
 from ratchet.tools.toolbox.reading import card
 

@@ -64,6 +64,25 @@ def check(
     raise typer.Exit(commands.check(target, patch, device=device, as_json=as_json))
 
 
+@app.command()
+def selftest(
+    device: Device = None,
+    no_ops: Annotated[int, typer.Option(min=0, help="How many no-op patches to try.")] = 10,
+    planted: Annotated[int, typer.Option(min=0, help="How often to try each planted gain.")] = 2,
+    suite: Annotated[list[str] | None, typer.Option(help="Only this suite. Repeat it for more.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Try the judge on this hardware with cheats, honest rewrites and noise, and print a scorecard.
+
+    Exits with 1 if the judge gets any of them wrong.
+    """
+    from . import commands
+
+    raise typer.Exit(
+        commands.selftest(device=device, no_ops=no_ops, planted=planted, only=suite or [], as_json=as_json)
+    )
+
+
 @history.command()
 def search(
     text: Annotated[str, typer.Argument(help="An idea, a kernel or a symptom.")],

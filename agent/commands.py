@@ -2,19 +2,21 @@
 
 import json
 import textwrap
-import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.history import History, default_home
-from ratchet.memory.records import Experiment, Verdict
-from ratchet.tools.git import decode, printable
+from ratchet.memory.records import Experiment
 from ratchet.tools.judge.explain import describe_plan, per_shape
-from ratchet.tools.judge.judge import Judge, open_judge
+from ratchet.tools.judge.judge import open_judge
+from ratchet.tools.judge.station import open_station
 from ratchet.tools.patching import apply_diff
-from ratchet.tools.rejection import Rejection
-from ratchet.tools.target import load_target
+from ratchet.tools.selftest.scorecard import run_suites, totals
+from ratchet.tools.selftest.suite import load_suites
+from ratchet.tools.target import default_python, load_target
+from ratchet.tools.text import decode, printable
 from ratchet.tools.toolbox.reading import card
 
 from .controller import Controller
@@ -58,7 +60,7 @@ def check(path: Path, patch_files: list[Path], *, device: str | None, as_json: b
     ):
         view.say("\n".join(describe_plan(judge.plan, judge.hardware)))
         for file, patch in zip(patch_files, patches, strict=True):
-            verdicts.append(verdict := judge_patch(judge, patch))
+            verdicts.append(verdict := judge.verdict(partial(apply_diff, commit=judge.incumbent, patch=patch)))
             name, diff = printable(str(file)), printable(patch)
             context = {"proposer": "check", "setting": judge.setting, "base_commit": judge.incumbent}
             history.record(Experiment.model_validate({"summary": name, "diff": diff, "verdict": verdict, **context}))
@@ -70,12 +72,20 @@ def check(path: Path, patch_files: list[Path], *, device: str | None, as_json: b
     return 0 if all(verdict.accepted for verdict in verdicts) else 1
 
 
-def judge_patch(judge: Judge, patch: str) -> Verdict:
-    started = time.monotonic()
-    try:
-        return judge.verdict(apply_diff(judge.repository, judge.incumbent, patch))
-    except Rejection as rejection:
-        return Verdict(reason=rejection.reason, detail=printable(str(rejection)), seconds=time.monotonic() - started)
+def selftest(*, device: str | None, no_ops: int, planted: int, only: list[str], as_json: bool) -> int:
+    suites = {suite.name: suite for suite in load_suites()}
+    if unknown := set(only) - suites.keys():
+        raise RatchetError(f"--suite is {unknown.pop()}; the suites are {', '.join(suites)}")
+    scores = []
+    with View(stderr=True, quiet=True) as view, open_station(default_python(), device, {}, view.progress) as station:
+        view.say(f"Trying the judge on {station.hardware.name}.")
+        for score in run_suites(
+            station, [suites[name] for name in only or suites], {"no-op": no_ops, "planted": planted}
+        ):
+            scores.append(score)
+            view.result(score.model_dump_json(exclude={"verdict": {"samples"}}) if as_json else str(score))
+        (view.say if as_json else view.result)("\n".join(totals(scores)))
+    return 0 if all(score.passed for score in scores) else 1
 
 
 def search_history(query: str, *, limit: int, as_json: bool) -> int:

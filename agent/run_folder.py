@@ -14,8 +14,8 @@ from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.records import Experiment, Pair, Setting, Timing, Usage
-from ratchet.tools.git import encode
 from ratchet.tools.judge.explain import per_shape
+from ratchet.tools.text import encode
 
 from .iteration import Iteration
 from .proposers.replay import RECORDING_NAME, RecordedCall

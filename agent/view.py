@@ -21,7 +21,9 @@ def harmless(text: str) -> str:
 
 
 class View:
-    def __init__(self, *, stderr: bool) -> None:
+    def __init__(self, *, stderr: bool, quiet: bool = False) -> None:
+        """With `quiet`, activities appear only in the live view."""
+        self._quiet = quiet
         self.run: Run | None = None
         self._console = Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._spinner = Spinner("line", speed=0.25)
@@ -40,7 +42,7 @@ class View:
         self._live.stop()
 
     def progress(self, activity: str) -> None:
-        if activity != self._activity and not self._console.is_interactive:
+        if activity != self._activity and not (self._quiet or self._console.is_interactive):
             self.say(f"[{self._elapsed()}] {self._iteration()}{activity}")
         self._activity = activity
 

@@ -1,11 +1,11 @@
 """Runs git, unaffected by the user's settings, hooks and environment."""
 
 import os
-import re
 import subprocess
 from pathlib import Path
 
 from .rejection import HarnessError
+from .text import decode, encode
 
 ISOLATED = {
     "GIT_CONFIG_GLOBAL": os.devnull,
@@ -32,16 +32,3 @@ def git(cwd: Path, *arguments: str | Path, stdin: str = "", check: bool = True, 
     if check and done.returncode:
         raise HarnessError(f"git failed in {cwd}: {decode(done.stderr).strip()}")
     return decode(done.stdout)
-
-
-def encode(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
-
-
-def decode(data: bytes) -> str:
-    return data.decode(errors="surrogateescape")
-
-
-def printable(text: str) -> str:
-    """Bytes that are not UTF-8 survive in files and patches, but JSON and terminals get a replacement mark."""
-    return re.sub("[\ud800-\udfff]", "\ufffd", text)

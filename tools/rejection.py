@@ -3,12 +3,14 @@
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.records import Reason
 
+from .text import printable
+
 
 class Rejection(Exception):
     """The patch is at fault. The message tells its author what to mend."""
 
     def __init__(self, reason: Reason, detail: str) -> None:
-        super().__init__(detail)
+        super().__init__(printable(detail))
         self.reason: Reason = reason
 
 

@@ -10,7 +10,6 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from ratchet.memory.records import NumericalError, Pair, Reason, Setting, Timing, Verdict
-from ratchet.tools.git import printable
 from ratchet.tools.rejection import HarnessError, Rejection
 from ratchet.tools.repository import Repository
 from ratchet.tools.target import Target
@@ -82,10 +81,11 @@ class Judge:
     def incumbent(self) -> str:
         return self._incumbent.commit
 
-    def verdict(self, commit: str) -> Verdict:
+    def verdict(self, patch: Callable[[Repository], str]) -> Verdict:
+        """`patch` makes the candidate's commit. A patch that is refused gets a verdict too."""
         started = time.monotonic()
         try:
-            verdict = self._with_candidate(commit, self._judge)
+            verdict = self._with_candidate(patch(self.repository), self._judge)
         except Rejection as rejection:
             verdict = Verdict(reason=rejection.reason, detail=str(rejection))
         return verdict.model_copy(update={"seconds": time.monotonic() - started})
@@ -192,7 +192,7 @@ class Judge:
         try:
             return work(self._built(commit))
         except Rejection as rejection:
-            raise Rejection(rejection.reason, printable(self._workspace.without_paths(str(rejection)))) from None
+            raise Rejection(rejection.reason, self._workspace.without_paths(str(rejection))) from None
         finally:
             self._audit_files()
             self._rig.station.stock()

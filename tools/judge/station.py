@@ -41,7 +41,7 @@ class Station:
     ) -> None:
         self.folder, self.progress = folder, progress
         self.env = base_environment(env, device or "cuda")
-        self._python, self._wanted = python, device
+        self.python, self._wanted = python, device
         self._parent = Parent(python, folder, self.env)
         self._spares: deque[Worker] = deque()
         self._preloaded: set[str] = set()
@@ -51,7 +51,7 @@ class Station:
         with closing(Worker(self._parent)) as probe:
             hardware = probe.ask("describe", Hardware, prefer_gpu=self._wanted != "cpu")
         if self._wanted and not self._wanted.startswith(hardware.device):
-            torch = f"torch {hardware.toolchain['torch']} in {self._python}"
+            torch = f"torch {hardware.toolchain['torch']} in {self.python}"
             raise RatchetError(
                 f"the device is {self._wanted}, but {torch} sees no such GPU; check the driver and `python`"
             )

@@ -6,8 +6,8 @@ from pydantic import Field, model_validator
 
 from ratchet.memory.records import Verdict
 from ratchet.tools import patching
-from ratchet.tools.git import printable
 from ratchet.tools.rejection import Rejection
+from ratchet.tools.text import printable
 
 from .attempt import Attempt, Outcome
 from .tool import Arguments
@@ -50,7 +50,7 @@ def apply_patch(attempt: Attempt, arguments: ApplyPatch) -> str:
             draft = patching.write_file(repository, draft, path, arguments.content)
     except Rejection as rejection:
         edit = arguments.patch or arguments.model_dump_json(exclude_defaults=True)
-        attempt.refused = (edit, Verdict(reason=rejection.reason, detail=printable(str(rejection))))
+        attempt.refused = (edit, Verdict(reason=rejection.reason, detail=str(rejection)))
         return f"Refused ({rejection.reason}), and the draft is unchanged. {rejection}"
     attempt.draft, attempt.refused = draft, None
     if changed := repository.changed(attempt.judge.incumbent, draft):
@@ -69,7 +69,7 @@ def submit(attempt: Attempt, arguments: Submit) -> str:
     """Ends this iteration and hands the draft to the judge. If nothing that you tried helped, submit your last attempt
     anyway, so that the result is remembered."""
     if diff := attempt.diff():
-        verdict = attempt.judge.verdict(attempt.draft)
+        verdict = attempt.judge.verdict(lambda _: attempt.draft)
         if not verdict.accepted:
             attempt.tuner.rule_out(attempt.draft)
     else:

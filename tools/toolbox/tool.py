@@ -8,8 +8,8 @@ from typing import Any, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from ratchet.tools.git import printable
 from ratchet.tools.rejection import Rejection
+from ratchet.tools.text import printable
 
 from .attempt import Attempt
 
