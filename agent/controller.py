@@ -56,7 +56,7 @@ class Controller:
                 self._view.progress("recalling earlier experiments")
                 brief = write_brief(judge, self._history, run.experiments, diagnosis, run.planned_iterations)
                 transcript = self._folder.begin_iteration(run.iterations + 1, brief=brief, profile=diagnosis)
-                attempt = Attempt(judge, self._tuner, self._history)
+                attempt = Attempt(judge, self._tuner, self._history, run.run_dir.name)
                 iteration = Iteration(run.iterations + 1, brief, attempt, transcript, self._charge, self._view.progress)
                 self._proposer.propose(iteration)
                 return iteration, diagnosis

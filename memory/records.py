@@ -37,6 +37,7 @@ class Hardware(Record):
     name: str
     arch: str
     compute_units: int
+    caches: dict[str, str] = {}
     memory: int = 0
     """A GPU's, in bytes."""
     uuid: str = ""

@@ -48,18 +48,21 @@ class ModelProposer:
             iteration.note(reply=reply)
             made = len(iteration.calls)
             if calls := reply.get("tool_calls"):
-                messages += [reply, *(_answer(iteration, call) for call in calls)]
+                known = iteration.attempt.refused
+                messages += [reply, *(_answer(iteration, call, known) for call in calls)]
             elif reply.get("content"):
                 messages += [reply, {"role": "user", "content": render("no_call")}]
             useless = 0 if len(iteration.calls) > made else useless + 1
         return None
 
 
-def _answer(iteration: Iteration, call: dict[str, Any]) -> Message:
+def _answer(iteration: Iteration, call: dict[str, Any], known_refusal: object) -> Message:
     """Every call gets a result, or the provider refuses the rest of the conversation."""
-    function = call["function"]
+    function, attempt = call["function"], iteration.attempt
     if iteration.ended or len(iteration.calls) >= MAX_CALLS:
         result = "Not run: the iteration is over."
+    elif function.get("name") == "submit" and attempt.refused is not known_refusal and attempt.diff():
+        result = "Not submitted: an edit in this reply was refused, so the draft is not what you meant. Mend it first."
     else:
         try:
             result = iteration.call(function.get("name", ""), function.get("arguments", ""))

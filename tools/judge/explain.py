@@ -14,25 +14,32 @@ def ratio(speedup: float, interval: Interval) -> str:
 
 def per_shape(timing: Timing) -> str:
     return "\n".join(
-        f"{describe_shape(row.shape)}: {row.incumbent_us:.2f} -> {row.candidate_us:.2f} us, {row.speedup:.3f}x"
+        f"{describe_shape(row.shape)}: {row.incumbent_us:.2f} -> {row.candidate_us:.2f} us, "
+        + ratio(row.speedup, row.interval)
         for row in timing.shapes
     )
 
 
+def by_shape(timing: Timing) -> str:
+    """The same in a few words."""
+    return "by shape " + " ".join(f"{row.speedup:.2f}" for row in timing.shapes)
+
+
 def explain(reason: Reason, timing: Timing, min_gain: float) -> str:
     if timing.pairs == 1:
-        return f"{timing.speedup:.3f}x in screening, and a gain of over {min_gain:.0%} is needed"
+        finding = "slower" if timing.interval[1] < rule.SHAPE_FLOOR else "no gain worth confirming"
+        return f"{finding} in screening, {by_shape(timing)}"
     overall = f"{ratio(timing.speedup, timing.interval)} over {timing.pairs} fresh process pairs"
     doubtful = min(rule.unsettled(timing), key=lambda shape: shape.interval[1], default=None)
     if reason == "faster":
-        return overall
+        return f"{overall}, {by_shape(timing)}"
     if reason == "regression" and timing.latency_interval[1] < rule.LATENCY_FLOOR:
         latency = ratio(timing.latency_speedup, timing.latency_interval)
         return f"{overall}, but an eager caller waits longer: {latency}. Cut the work that the host does per call"
     if doubtful and reason != "not_faster" and (reason == "regression" or timing.interval[0] > 1 + min_gain):
         shape = f"{describe_shape(doubtful.shape)} runs at {ratio(doubtful.speedup, doubtful.interval)}"
         return f"{overall}, but {shape}, and no shape may lose over {1 - rule.SHAPE_FLOOR:.0%}"
-    return f"{overall}, which does not prove a gain of over {min_gain:.0%}"
+    return f"{overall}, {by_shape(timing)}; the interval must lie above {1 + min_gain:g}"
 
 
 def warnings(timing: Timing, plan: Plan, bandwidth: float | None) -> list[str]:

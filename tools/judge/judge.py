@@ -168,6 +168,7 @@ class Judge:
                 error = run_checks(worker, self._oracle, self.plan.checks)
                 check_conduct(worker, self.plan.habits)
                 check_provenance(worker, tree, self._workspace)
+            self._audit_files()
             if self.target.config.test:
                 self._rig.progress("running the op test")
                 self._workspace.test(tree)

@@ -53,7 +53,7 @@ def decide(timing: Timing, min_gain: float) -> Reason | None:
     """The verdict on 3, 6, 9 or 12 confirmation pairs, or None if three more are needed."""
     if not is_promising(timing, min_gain):
         return "not_faster"
-    if any(shape.interval[1] < SHAPE_FLOOR for shape in timing.shapes) or timing.latency_interval[1] < LATENCY_FLOOR:
+    if regressed(timing) or timing.latency_interval[1] < LATENCY_FLOOR:
         return "regression"
     first_look = timing.pairs == PAIRS_PER_LOOK
     proved = timing.interval[0] > 1 + (max(min_gain, EARLY_GAIN) if first_look else min_gain)
@@ -61,6 +61,10 @@ def decide(timing: Timing, min_gain: float) -> Reason | None:
         return "faster"
     # Looks after the second only settle a proved winner's noisy shape; they give no third chance to prove a gain.
     return None if first_look or (proved and timing.pairs < MAX_PAIRS) else "inconclusive"
+
+
+def regressed(timing: Timing) -> list[ShapeTiming]:
+    return [shape for shape in timing.shapes if shape.interval[1] < SHAPE_FLOOR]
 
 
 def unsettled(timing: Timing) -> list[ShapeTiming]:

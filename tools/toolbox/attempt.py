@@ -21,10 +21,11 @@ class Attempt:
     judge: Judge
     tuner: Tuner
     history: History
+    run: str
     draft: str = field(init=False)
     """The commit that edits build on. It starts as the incumbent."""
     refused: tuple[str, Verdict] | None = None
-    """The last edit and why it was refused, if it was."""
+    """The last edit that was refused, and why."""
     tuning: Tuning | None = None
     outcome: Outcome | None = None
     """Set by `submit`, which ends the attempt."""

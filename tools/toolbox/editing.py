@@ -52,9 +52,9 @@ def apply_patch(attempt: Attempt, arguments: ApplyPatch) -> str:
         edit = arguments.patch or arguments.model_dump_json(exclude_defaults=True)
         attempt.refused = (edit, Verdict(reason=rejection.reason, detail=str(rejection)))
         return f"Refused ({rejection.reason}), and the draft is unchanged. {rejection}"
-    attempt.draft, attempt.refused = draft, None
+    attempt.draft = draft
     if changed := repository.changed(attempt.judge.incumbent, draft):
-        return f"Applied. The draft differs from the incumbent in {', '.join(changed)}. Next: bench or run_op_test."
+        return f"Applied. The draft changes {', '.join(changed)}; bench it when it is whole."
     return "The draft is now the same as the incumbent."
 
 

@@ -7,7 +7,8 @@ from pydantic import Field
 from ratchet.memory.records import describe_shape
 from ratchet.tools.judge.explain import per_shape
 from ratchet.tools.judge.judge import Judge
-from ratchet.tools.judge.rule import LATENCY_FLOOR, SHAPE_FLOOR
+from ratchet.tools.judge.rule import LATENCY_FLOOR, SHAPE_FLOOR, regressed
+from ratchet.tools.worker.protocol import OUTSIDE_OPERATORS
 
 from .attempt import Attempt
 from .tool import Arguments
@@ -30,15 +31,16 @@ def bench(attempt: Attempt, arguments: Arguments) -> str:
     timing, needed = judge.bench(attempt.draft), judge.plan.detectable_gain
     if not attempt.diff():
         advice = "The draft is still the incumbent, so any difference here is noise."
-    elif min(shape.speedup for shape in timing.shapes) < SHAPE_FLOOR:
-        advice = f"A shape below {SHAPE_FLOOR}x sinks a patch: unless it is noise, mend that shape or branch on size."
+    elif regressed(timing):
+        advice = f"A shape below {SHAPE_FLOOR}x sinks a patch: mend that shape, or branch on size."
     elif timing.latency_speedup < LATENCY_FLOOR:
         advice = f"An eager caller sees {timing.latency_speedup:.2f}x, which can veto the patch: cut the host's work."
     elif timing.speedup < 1 + needed:
-        advice = f"The judge needs about {1 + needed:.3f}x to prove a gain here."
+        advice = f"Under about {1 + needed:.3f}x, the judge can seldom tell a gain from noise here."
     else:
         advice = "Promising: check the hidden cases with run_op_test, then submit."
-    return f"Incumbent -> draft, per call:\n{per_shape(timing)}\nOverall {timing.speedup:.3f}x. {advice}"
+    title = "Incumbent -> draft, per call, in one pair of processes (another pair may differ a little more):"
+    return f"{title}\n{per_shape(timing)}\nOverall {timing.speedup:.3f}x. {advice}"
 
 
 class Profile(Arguments):
@@ -56,14 +58,17 @@ def profile(attempt: Attempt, arguments: Profile) -> str:
 
 def kernel_table(judge: Judge, commit: str, shape: int | None = None) -> str:
     shape = judge.plan.slowest if shape is None else shape
-    kernels = judge.profile(commit, shape)
+    kernels, where = judge.profile(commit, shape)[:PROFILE_ROWS], describe_shape(judge.plan.shapes[shape])
     total = sum(row.seconds for row in kernels)
+    if not kernels or (kernels[0].name == OUTSIDE_OPERATORS and kernels[0].seconds > 0.9 * total):
+        return (
+            f"At {where} the time goes to code that torch.profiler cannot see into; reason from the source and bench."
+        )
     rows = [
         f"{row.seconds / total:4.0%} {1e6 * row.seconds:10.2f} us {row.launches:4g}x  {row.name[:120]}"
-        for row in kernels[:PROFILE_ROWS]
+        for row in kernels
     ]
-    title = f"torch.profiler at {describe_shape(judge.plan.shapes[shape])}, per call, with warm caches:"
-    return "\n".join([title, *(rows or ["The profiler saw no activity on the device."])])
+    return "\n".join([f"torch.profiler at {where}, per call (its overhead inflates the times):", *rows])
 
 
 class Tune(Arguments):
@@ -74,8 +79,9 @@ class Tune(Arguments):
 
 
 def tune(attempt: Attempt, arguments: Tune) -> str:
-    """Searches the draft's integer constants (`#define`s, block sizes, num_warps and the like), one at a time, and
-    leaves the fastest correct setting in the draft."""
+    """Searches integer constants in the draft, one at a time, and leaves the fastest correct setting in it. A knob is
+    a name bound to an integer literal (`#define TILE 64`, `constexpr int N = 4`, `BLOCK = 64`, `num_warps=4`), or a
+    launch option that a Triton kernel is not yet given. Naming knobs and values saves trials."""
     tuner, declared = attempt.tuner, arguments.knobs or attempt.judge.target.config.knobs
     found = tuner.knobs(attempt.draft, declared)
     if missing := arguments.knobs.keys() - {knob.name for knob in found}:
@@ -88,9 +94,9 @@ def tune(attempt: Attempt, arguments: Tune) -> str:
             "No knob was found. A knob is a name bound to an integer literal, as in `#define TILE 64` or `BLOCK = 64`."
         )
     attempt.draft = tuning.commit
-    if tuning.changes:
-        result = f"The draft now has {tuning.changes}, passes the checks, and screens at {tuning.speedup:.3f}x."
+    if tuning.timing:
+        result = f"The draft now has {tuning.changes}, and passes the checks. Timed again:\n{per_shape(tuning.timing)}"
     else:
-        result = "No setting was clearly better, so the draft is unchanged."
+        result = "No setting was clearly better on all shapes, so the draft is unchanged."
     more = [] if tuning.exhausted else ["The trials ran out; calling again continues the search."]
     return "\n".join(["Speedups over the incumbent:", *tuning.trials, result, *more])

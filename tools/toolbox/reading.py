@@ -58,10 +58,12 @@ class SearchHistory(Arguments):
 
 
 def search_history(attempt: Attempt, arguments: SearchHistory) -> str:
-    """Finds earlier experiments near an idea, from any run, with their measured results and the nearest one's diff."""
-    found = attempt.history.search(arguments.query, 4)
+    """Finds earlier experiments near an idea, with their measured results and the nearest one's diff. This run's
+    accepted ones are left out, since the source has them."""
+    nearest = attempt.history.search(arguments.query, 10)
+    found = [one for one in nearest if not (one.run == attempt.run and one.verdict.accepted)][:4]
     if not found:
-        return "No experiment has been recorded that is like this."
+        return "No experiment like this has been recorded."
     cards = "\n".join(map(card, found))
     return f"{cards}\n\nThe first one's diff:\n{found[0].diff[:DIFF_CHARACTERS]}"
 

@@ -137,4 +137,8 @@ def _ladder(name: str, value: int) -> tuple[int, ...]:
         return USUAL_VALUES[name]
     if value == 0:
         return (1,)
+    if value < 16 and value & (
+        value - 1
+    ):  # a small count that is no power of two was chosen by hand, like a register tile
+        return (value - 2, value - 1, value + 1, value + 2, 2 * value)
     return (*(value >> step for step in range(1, 4) if value >> step), *(value << step for step in range(1, 7)))

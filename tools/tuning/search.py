@@ -12,7 +12,7 @@ PATIENCE = 2  # steps without a gain, since one may be noise or a plateau
 CLEARLY_WORSE = 0.9
 
 
-def descend(knobs: list[Knob], measure: Measure, margin: float) -> tuple[Setting, float]:
+def descend(knobs: list[Knob], measure: Measure, margin: float) -> Setting:
     """Walks each knob up, or else down, while that gains more than `margin`, and repeats until nothing does."""
     best = {knob: knob.current for knob in knobs}
     score = measure(best) or 0.0
@@ -36,4 +36,4 @@ def descend(knobs: list[Knob], measure: Measure, margin: float) -> tuple[Setting
 
     while sum(map(improve, knobs)):
         pass
-    return best, score
+    return best

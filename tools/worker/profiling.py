@@ -8,11 +8,10 @@ from torch.profiler import ProfilerActivity, profile, record_function
 
 from .hardware import synchronize
 from .inputs import draw
-from .protocol import Case
+from .protocol import OUTSIDE_OPERATORS, Case
 from .task import Task
 
 CALLS = 5
-WHOLE_CALL = "(outside torch operators: native code and Python)"
 
 
 def kernel_table(task: Task, case: Case) -> list[dict[str, Any]]:
@@ -22,14 +21,14 @@ def kernel_table(task: Task, case: Case) -> list[dict[str, Any]]:
     on_gpu = task.device == "cuda"
     with profile(activities=[ProfilerActivity.CUDA if on_gpu else ProfilerActivity.CPU]) as profiler:
         for _ in range(CALLS):
-            with record_function(WHOLE_CALL):
+            with record_function(OUTSIDE_OPERATORS):
                 task.run(arguments)
         synchronize(task.device)
     rows = [
         {"name": event.key, "launches": event.count / CALLS, "seconds": microseconds / CALLS / 1e6}
         for event in profiler.key_averages()
         if (microseconds := event.self_device_time_total if on_gpu else event.self_cpu_time_total) > 0
-        and not (on_gpu and event.key == WHOLE_CALL)
+        and not (on_gpu and event.key == OUTSIDE_OPERATORS)
     ]
     return sorted(rows, key=lambda row: -row["seconds"])
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 FLUSH_BYTES = 512 << 20  # twice the MI300's Infinity Cache, the largest last-level cache that we know of
+OUTSIDE_OPERATORS = "(outside torch operators: native code and Python)"
 
 Clock = Literal["graph", "events", "wall"]
 Reference = Literal["fp64", "native", "original"]
