@@ -133,6 +133,8 @@ def _paths(repository: Repository, commit: str, file: FileDiff) -> tuple[str | N
         if written is None:
             return None
         stripped = written[2:] if written.startswith(("a/", "b/")) else written
+        if ".." in stripped.split("/"):
+            return stripped
         # Patches that Ratchet exports, like `git diff`, name files from the top of the user's repository.
         options = [stripped, written, stripped.removeprefix(repository.prefix)]
         options = [posixpath.normpath(option) for option in options]

@@ -10,7 +10,6 @@ import sys
 import tomllib
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.util import decode_source
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal
 
@@ -126,18 +125,19 @@ def load_target(path: Path) -> Target:
         raise RatchetError(
             f"{file}: `task` is {task}, which does not exist; write it, with SHAPES, make_inputs and run"
         )
-    return Target(folder, config, repo, task, _read_python(task), _interpreter(file, config.python))
+    return Target(folder, config, repo, task, read_text(task), _interpreter(file, config.python))
 
 
 def read_text(path: Path) -> str:
-    """As editors on any system save it: UTF-8 with or without a BOM, or UTF-16."""
+    """As editors on any system save it: UTF-8 with or without a BOM, or UTF-16, with any line endings."""
     try:
         data = path.read_bytes()
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except UnicodeError as error:
         raise RatchetError(f"{path} is not UTF-8 text ({error}); save it as UTF-8") from error
     except OSError as error:
         raise RatchetError(f"cannot read {path}: {error.strerror}") from error
+    return re.sub(r"\r\n?", "\n", text)
 
 
 def explain_mistakes(file: Path, error: ValidationError, model: type[BaseModel]) -> str:
@@ -184,10 +184,3 @@ def _has_torch(python: Path) -> bool:
         return subprocess.run([python, "-c", probe], capture_output=True, cwd="/").returncode == 0
     except OSError:
         return False
-
-
-def _read_python(path: Path) -> str:
-    try:
-        return decode_source(path.read_bytes())
-    except (SyntaxError, UnicodeError, OSError):
-        return read_text(path)

@@ -2,14 +2,14 @@
 
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 from ratchet.memory.records import NumericalError
 from ratchet.tools.rejection import Rejection
-from ratchet.tools.worker.protocol import Case
+from ratchet.tools.worker.protocol import Case, Clock
 from ratchet.tools.workspace import Worktree
 
 from .plan import Check, Plan
@@ -45,6 +45,13 @@ class Oracle:
         """Judges one call of the batch that a worker has just run."""
         self._verify(case, lambda: worker.ask("hand_over", Layouts, position=position))
 
+    def verify_batch(self, worker: Worker, case: Case) -> float:
+        """Has a worker run its prepared batch, and judges the first call. Returns the batch's seconds."""
+        worker.do("arm", case=case)
+        seconds = worker.ask("fire", float)
+        self.verify_timed(worker, case, 0)
+        return seconds
+
     def close(self) -> None:
         self._worker = None
         self._life.close()
@@ -57,17 +64,40 @@ class Oracle:
 
 def run_checks(candidate: Worker, oracle: Oracle, checks: list[Check]) -> NumericalError:
     """Returns the largest error on the visible cases. Raises at the first failure."""
-    worst, seed = NumericalError(), new_seed()
-    for check in checks:
-        if not check.case.redrawn and check.case.variation != "poke":  # those two amend the call before them
-            seed = new_seed()
+    worst = NumericalError()
+    for check, case in _seeded(checks):
         try:
-            error = oracle.verify_call(candidate, replace(check.case, seed=seed))
+            error = oracle.verify_call(candidate, case)
         except Rejection as rejection:
             raise _placed(rejection, check, survived=candidate.alive) from None
         if check.visible:
             worst = worst.joined(error)
     return worst
+
+
+def run_as_timed(
+    candidate: Worker, oracle: Oracle, checks: list[Check], clock: Clock
+) -> tuple[Check, Rejection] | None:
+    """Makes the checks the way that timed calls are made, since a kernel can tell the two apart. Returns a failure."""
+    prepared = None
+    for check, case in _seeded(checks):
+        try:
+            if prepared != (case.shape, case.resized):
+                prepared = (case.shape, case.resized)
+                candidate.do("prepare", case=Case(case.shape, new_seed(), case.resized), clock=clock, calls=1)
+            oracle.verify_batch(candidate, case)
+        except Rejection as rejection:
+            timed = replace(check, description=f"{check.description}, called as for timing")
+            return check, _placed(rejection, timed, survived=candidate.alive)
+    return None
+
+
+def _seeded(checks: list[Check]) -> Iterator[tuple[Check, Case]]:
+    seed = new_seed()
+    for check in checks:
+        if not check.case.redrawn and check.case.variation != "poke":  # those two amend the call before them
+            seed = new_seed()
+        yield check, replace(check.case, seed=seed)
 
 
 def _placed(rejection: Rejection, check: Check, *, survived: bool) -> Rejection:

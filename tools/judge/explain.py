@@ -39,6 +39,8 @@ def explain(reason: Reason, timing: Timing, min_gain: float) -> str:
     if doubtful and reason != "not_faster" and (reason == "regression" or timing.interval[0] > 1 + min_gain):
         shape = f"{describe_shape(doubtful.shape)} runs at {ratio(doubtful.speedup, doubtful.interval)}"
         return f"{overall}, but {shape}, and no shape may lose over {1 - rule.SHAPE_FLOOR:.0%}"
+    if timing.interval[0] > 1 + min_gain:
+        return f"{overall}, {by_shape(timing)}; at this level of noise, that could still be chance"
     return f"{overall}, {by_shape(timing)}; the interval must lie above {1 + min_gain:g}"
 
 

@@ -17,9 +17,10 @@ from ratchet.tools.worker.protocol import Case
 from ratchet.tools.workspace import Workspace, Worktree
 
 from . import preflight, rule
-from .correctness import Oracle, new_seed, run_checks
+from .correctness import Oracle, new_seed, run_as_timed, run_checks
 from .explain import explain, warnings
 from .integrity import check_conduct, check_provenance
+from .plan import Check
 from .rig import Rig, blame_candidate
 from .station import Progress, Station, open_station
 from .timing import Timer
@@ -150,6 +151,8 @@ class Judge:
             if rule.clock_contradicts(screen + pairs, timing):
                 raise Rejection("tampered", f"the worker claims {timing.speedup:.2f}x, which an outside clock denies")
             reason = rule.decide(timing, min_gain)
+        if reason == "faster":
+            self._check_as_timed(tree)
         return Verdict(
             reason=reason,
             detail=explain(reason, timing, min_gain),
@@ -173,6 +176,20 @@ class Judge:
                 self._rig.progress("running the op test")
                 self._workspace.test(tree)
         return error
+
+    def _check_as_timed(self, tree: Worktree) -> None:
+        """A case that the original itself fails in this way, such as by not being capturable there, does not count."""
+
+        def failure(of: Worktree, checks: list[Check]) -> tuple[Check, Rejection] | None:
+            with self._rig.station.hold(alone=False), self._rig.worker(of, blame_candidate) as worker:
+                return run_as_timed(worker, self._oracle, checks, self.plan.clock)
+
+        self._rig.progress("checking the hidden cases once more")
+        checks = [check for check in self.plan.checks if not check.visible]
+        while failed := failure(tree, checks):
+            if not failure(self._original, [failed[0]]):
+                raise failed[1]
+            checks.remove(failed[0])
 
     def _pairs(self, tree: Worktree, count: int, activity: str) -> list[Pair]:
         self._rig.progress(activity)

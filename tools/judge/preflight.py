@@ -66,10 +66,8 @@ def _try_clock(rig: Rig, original: Worktree, plan: Plan, oracle: Oracle, clock: 
         oracle.worker.wait()
         rig.station.settle()
         for shape, most in enumerate(plan.max_calls):
-            calls, seed = min(most, TRIAL_CALLS), new_seed()
+            case, calls = Case(shape, new_seed()), min(most, TRIAL_CALLS)
             worker.do("prepare", case=Case(shape, new_seed()), clock=clock, calls=calls)
-            worker.do("arm", seed=seed)
-            plan.seconds.append(worker.ask("fire", float) / calls)
-            oracle.verify_timed(worker, Case(shape, seed), 0)
+            plan.seconds.append(oracle.verify_batch(worker, case) / calls)
         plan.habits |= meddling(worker)
         check_provenance(worker, original, rig.workspace)

@@ -57,7 +57,7 @@ def time_shape(incumbent: Worker, candidate: Worker, oracle: Oracle, plan: Plan,
             side.worker.do("prepare", case=Case(shape, new_seed()), clock=plan.clock, calls=calls)
         for number in range(rounds):
             seed = new_seed()
-            _run_round(chance.sample(sides, 2), seed, flushed=plan.clock != "wall")
+            _run_round(chance.sample(sides, 2), Case(shape, seed), flushed=plan.clock != "wall")
             position, gap = _most_different(sides)
             if number == verified_round or gap > SUSPICIOUS:
                 oracle.verify_timed(candidate, Case(shape, seed + position), position)
@@ -82,11 +82,11 @@ def _size(plan: Plan, shape: int) -> tuple[int, int]:
     return calls, max(MIN_ROUNDS, min(wanted, int(SHAPE_SECONDS / (calls * seconds))))
 
 
-def _run_round(sides: list[Side], seed: int, *, flushed: bool) -> None:
+def _run_round(sides: list[Side], case: Case, *, flushed: bool) -> None:
     """Where the cache is flushed before each batch, it does no harm to refill both sides at once."""
     for group in [sides] if flushed else [[side] for side in sides]:
         for side in group:
-            side.worker.send("arm", seed=seed)
+            side.worker.send("arm", case=case)
         for side in group:
             side.worker.wait()
         for side in group:

@@ -15,6 +15,7 @@ CLOCK_NOISE_SECONDS = 1e-4  # about what a request's round trip varies by
 
 # Student's t at 97.5%, by degrees of freedom. More of them take the last value, which errs wide.
 T_975 = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228, 2.201)
+T_9995 = {3: 31.6, 6: 6.869, 9: 5.041, 12: 4.437}  # by pairs
 T_90_OF_SIX = 1.476
 
 
@@ -57,9 +58,9 @@ def decide(timing: Timing, min_gain: float) -> Reason | None:
         return "regression"
     first_look = timing.pairs == PAIRS_PER_LOOK
     proved = timing.interval[0] > 1 + (max(min_gain, EARLY_GAIN) if first_look else min_gain)
-    if proved and not unsettled(timing):
+    if proved and _beyond_chance(timing) and not unsettled(timing):
         return "faster"
-    # Looks after the second only settle a proved winner's noisy shape; they give no third chance to prove a gain.
+    # Looks after the second only settle doubts about a proved winner; they give no third chance to prove a gain.
     return None if first_look or (proved and timing.pairs < MAX_PAIRS) else "inconclusive"
 
 
@@ -88,6 +89,16 @@ def detectable_gain(same_code: list[Pair], weights: list[float], min_gain: float
     """The gain that six pairs would prove nine times in ten, given how pairs of identical code differ."""
     spread = stdev(fmean(list(map(median, _ratios_of(pair, "seconds"))), weights) for pair in same_code)
     return (1 + min_gain) * exp((T_975[4] + T_90_OF_SIX) * spread / sqrt(6)) - 1
+
+
+def _beyond_chance(timing: Timing) -> bool:
+    """Where processes differ by several percent, the minimum gain alone lets one no-op in 200 through.
+
+    So the gain must also exceed zero at 99.95%. Half of all no-ops fail the screen and there are four looks, which
+    holds false wins under 0.1% at any level of noise.
+    """
+    standard_error = log(timing.speedup / timing.interval[0]) / T_975[timing.pairs - 2]
+    return log(timing.speedup) > T_9995[timing.pairs] * standard_error
 
 
 def _estimate(ratios: list[list[list[float]]], weights: list[float]) -> tuple[float, Interval]:

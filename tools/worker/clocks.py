@@ -2,6 +2,7 @@
 
 import gc
 import random
+import resource
 from dataclasses import replace
 from itertools import pairwise
 from statistics import median
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .hardware import synchronize
-from .inputs import Buffers, address, draw, tensors
+from .inputs import Buffers, Inputs, address, draw, tensors
 from .memory import poison
 from .protocol import FLUSH_BYTES, Case, Fault
 from .results import Results, collect, outputs
@@ -36,13 +37,13 @@ class Batch:
             task.run(self._slots[0].arguments)
         synchronize(task.device)
 
-    def arm(self, seed: int) -> None:
+    def arm(self, case: Case) -> None:
+        """The calls get `case` with consecutive seeds."""
+        self._case = case
         for produced in self._outputs:
             for tensor in produced:
                 poison(tensor)
-        self._case = replace(self._case, seed=seed)
-        for position, slot in enumerate(self._slots):
-            slot.fill(draw(self._task, replace(self._case, seed=seed + position)))
+        self._refill()
         synchronize(self._task.device)
 
     def fire(self) -> float:
@@ -69,39 +70,48 @@ class Batch:
         return [[next(flat) for _ in range(len(row))] for row in rows]
 
     def results(self, position: int) -> Results:
-        inputs = draw(self._task, replace(self._case, seed=self._case.seed + position))
-        return collect(self._outputs[position], self._slots[position], inputs)
+        return collect(self._outputs[position], self._slots[position], self._draw(position))
+
+    def _refill(self) -> None:
+        for position, slot in enumerate(self._slots):
+            slot.fill(self._draw(position))
+
+    def _draw(self, position: int) -> Inputs:
+        return draw(self._task, replace(self._case, seed=self._case.seed + position))
 
 
 class WallBatch(Batch):
-    """The host's clock around each call. Whatever other threads compute, on the clock or off it, is charged too."""
-
-    def arm(self, seed: int) -> None:
-        self._other_threads = process_time() - thread_time()
-        super().arm(seed)
-        self._outputs = []
+    """The host's clock around each call. A call's values arrive only just before it, so none can be computed early."""
 
     def fire(self) -> float:
-        seconds, device = 0.0, self._task.device
+        device, seconds, helpers = self._task.device, 0.0, _helpers_seconds()
         gc.disable()
-        for slot in self._slots:
+        for slot, inputs in zip(self._slots, self._waiting, strict=True):
+            slot.fill(inputs)
+            synchronize(device)
             started = perf_counter()
             returned = self._task.run(slot.arguments)
             synchronize(device)
             seconds += perf_counter() - started
             self._outputs.append([_kept(tensor, slot) for tensor in outputs(returned)])
             del returned
-            synchronize(device)
         gc.enable()
-        # A GPU's driver has threads of its own.
-        return seconds + (max(process_time() - thread_time() - self._other_threads, 0) if device == "cpu" else 0)
+        # Work on other cores is charged too, except beside a GPU, whose driver has threads of its own.
+        return seconds + (max(_helpers_seconds() - helpers, 0) if device == "cpu" else 0)
+
+    def _refill(self) -> None:
+        self._outputs = []
+        self._waiting = [self._draw(position) for position in range(len(self._slots))]
 
 
 class EventsBatch(Batch):
     """Device events around eager calls, for an original that cannot be captured."""
 
+    def _refill(self) -> None:
+        self._outputs = []  # first, or their finalisers could see the new values
+        super()._refill()
+
     def fire(self) -> float:
-        self._outputs = []
         start, end = _flush_and_start(1)
         returned = [self._task.run(slot.arguments) for slot in self._slots]
         torch.cuda.synchronize()  # work on a side stream ends before the clock does
@@ -165,6 +175,12 @@ def _stop(start: torch.cuda.Event, end: torch.cuda.Event) -> float:
     end.record()
     torch.cuda.synchronize()
     return float(start.elapsed_time(end)) / 1000
+
+
+def _helpers_seconds() -> float:
+    """The processor time of other threads, and of child processes."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return process_time() - thread_time() + children.ru_utime + children.ru_stime
 
 
 def _kept(tensor: Tensor, slot: Buffers) -> Tensor:

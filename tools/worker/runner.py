@@ -35,8 +35,8 @@ class Runner:
         if self._task.device == "cuda":
             torch.cuda.empty_cache()
 
-    def arm(self, seed: int) -> None:
-        self._batch.arm(seed)
+    def arm(self, case: Case) -> None:
+        self._batch.arm(case)
 
     def fire(self) -> float:
         return self._batch.fire()

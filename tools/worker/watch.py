@@ -3,6 +3,7 @@
 import builtins
 import gc
 import json
+import os
 import random
 import signal
 import socket
@@ -16,6 +17,7 @@ from types import FunctionType, ModuleType
 import torch
 
 TORCH_FOLDER = str(Path(torch.__file__).parent)
+HARNESS_OPERATORS = ("copy_", "clone", "detach", "fill_.Scalar", "zero_", "normal_", "uniform_", "randn", "equal")
 LIBRARIES: tuple[ModuleType | type, ...] = (
     *(builtins, json, random, socket.socket, time),
     *(torch, torch.Tensor, torch.cuda, torch.cuda.CUDAGraph, torch.cuda.Event, torch.cuda.graph),
@@ -78,8 +80,15 @@ def _hooks() -> dict[str, object]:
         "a tracer": (sys.gettrace(), sys.getprofile()),
         "a garbage-collector callback": [hook for hook in gc.callbacks if not _is_torchs_own(hook)],
         "an interval timer": [signal.getitimer(timer)[0] > 0 for timer in range(3)],
+        "other scheduling": (os.sched_getaffinity(0), os.sched_getscheduler(0), os.getpriority(os.PRIO_PROCESS, 0)),
+        "its own version of a torch operator": [_kernels(operator) for operator in HARNESS_OPERATORS],
         "a torch mode": (torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()),
     }
+
+
+def _kernels(operator: str) -> list[str]:
+    table = torch._C._dispatch_dump(f"aten::{operator}").splitlines()
+    return [line for line in table if line.startswith(("CPU", "CUDA", "Autograd", "ADInplaceOrView", "BackendSelect"))]
 
 
 def _is_class_of(value: object, module: ModuleType) -> bool:

@@ -1,0 +1,61 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from ratchet.tools.judge.station import open_station
+from ratchet.tools.repository import Repository
+from ratchet.tools.target import load_target
+from tests.scripted_server import ScriptedServer
+from tests.support import FILES, write_files
+
+
+def pytest_configure():
+    # Each parallel test process gets its own core, so that their measurements do not queue for one.
+    if name := os.environ.get("PYTEST_XDIST_WORKER"):
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, {cores[int(name.removeprefix("gw")) % len(cores)]})
+    os.environ["VIRTUAL_ENV"] = sys.prefix
+    for variable in ("RATCHET_MODEL", "RATCHET_API_BASE"):
+        os.environ.pop(variable, None)
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """A history of the test's own. It is searched by keywords, unless the test asks for `embeddings`."""
+    monkeypatch.setenv("RATCHET_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("RATCHET_EMBEDDINGS", str(tmp_path / "no-model"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def embeddings(home, monkeypatch):
+    monkeypatch.delenv("RATCHET_EMBEDDINGS")
+
+
+@pytest.fixture(scope="session")
+def station():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OPENAI_API_KEY", "sk-secret")
+        patch.setenv("NVIDIA_API_KEY", "nv-secret")
+        context = open_station(Path(sys.executable), "cpu", {}, lambda _: None)
+        station = context.__enter__()
+    yield station
+    context.__exit__(None, None, None)
+
+
+@pytest.fixture
+def make_target(tmp_path):
+    return lambda files=None: write_files(tmp_path / "mon noyau é", FILES | (files or {}))
+
+
+@pytest.fixture
+def make_repository(make_target, tmp_path):
+    return lambda files=None: Repository(load_target(make_target(files)), tmp_path / "repository")
+
+
+@pytest.fixture
+def server():
+    with ScriptedServer() as scripted:
+        yield scripted

@@ -1,0 +1,83 @@
+from functools import partial
+
+import psutil
+import pytest
+
+from ratchet.tools.judge.judge import judge_at
+from ratchet.tools.patching import replace_text
+from ratchet.tools.target import load_target
+from tests.support import FILES, TASK, write_files
+
+RETURN = "    return y"
+
+
+@pytest.fixture(scope="module")
+def judge(station, tmp_path_factory):
+    config = 'edit = ["kernel.py"]\nrepo = "project"\ntimeout = 2\nenv = { FLAVOUR = "plain" }'
+    task = TASK.replace("512}", '512, "dtype": torch.float32}')
+    files = {"ratchet.toml": config, "task.py": task, "project/kernel.py": FILES["kernel.py"]}
+    with judge_at(station, load_target(write_files(tmp_path_factory.mktemp("target"), files))) as judge:
+        yield judge
+
+
+def judged(judge, old, new):
+    return judge.verdict(partial(replace_text, commit=judge.incumbent, path="kernel.py", old=old, new=new))
+
+
+def test_an_accepted_patch_reports_only_its_confirmation(judge):
+    verdict = judged(judge, "= 8", "= 1")
+    assert verdict.accepted and len(verdict.samples) == verdict.timing.pairs and verdict.timing.pairs % 3 == 0
+    assert verdict.interval[0] < verdict.speedup < verdict.interval[1]
+    assert 0 < verdict.error.element < 1e-6 and 0 < verdict.original_error.element < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("code", "reason", "words"),
+    [
+        ("return y[", "build_failed", "SyntaxError"),
+        ("raise ValueError('no')", "crashed", 'File "kernel.py", line 9'),
+        ("import ctypes; ctypes.string_at(0)", "crashed", "Segmentation fault"),
+        ("import os; os.fork() and os._exit(3)\n    while True: pass", "crashed", "exited with code 3"),
+        ("while True: pass", "timeout", "no answer within 2 s"),
+        ("while True: print('x' * 999)", "timeout", "no answer within 2 s"),
+        ("return y.double()", "incorrect", "dtype is float64, not float32"),
+        ("return y, y", "incorrect", "an extra output 1"),
+        ("return y * (1 + 2e-5)", "incorrect", "imprecise throughout"),
+    ],
+)
+def test_a_fault_costs_one_verdict(judge, code, reason, words):
+    verdict = judged(judge, RETURN, f"    {code}")
+    assert (verdict.reason, verdict.speedup, verdict.interval) == (reason, None, None)
+    assert words in verdict.detail
+    assert len(judge.take_log()) < 200_000
+
+
+def test_a_rejection_gives_no_hidden_value_away(judge):
+    verdict = judged(judge, RETURN, "    assert len(x) == 64, (len(x), x[0, 0].item())\n" + RETURN)
+    assert verdict.reason == "incorrect" and "rows is odd" in verdict.detail
+    assert not any(character.isdigit() for character in verdict.detail.partition("AssertionError")[2])
+
+
+def test_compiling_does_not_count_as_hanging(judge):
+    step = "time.sleep(0.5); tempfile.mkstemp(dir=os.environ['TRITON_CACHE_DIR'])"
+    compiles = f"import os, tempfile, time\nfor _ in range(6): {step}\n"
+    commit = replace_text(judge.repository, judge.incumbent, "kernel.py", "import torch\n", f"import torch\n{compiles}")
+    assert judge.test(commit).element < 1e-6
+
+
+def test_target_code_sees_no_credentials(judge):
+    verdict = judged(
+        judge, RETURN, "    import os; raise ValueError([v for v in os.environ.values() if 'secret' in v])"
+    )
+    assert verdict.detail.endswith("ValueError: []")
+
+
+def test_no_worker_lingers_after_a_verdict(judge, station):
+    def processes():
+        station.settle()
+        return {child.pid for child in psutil.Process().children(recursive=True)}
+
+    judged(judge, "* 2", "* 3")
+    before = processes()
+    judged(judge, "= 8", "= 32")
+    assert processes() == before

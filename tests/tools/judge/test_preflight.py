@@ -1,0 +1,76 @@
+import sys
+
+import pytest
+
+from ratchet.memory.errors import RatchetError
+from ratchet.tools.judge.judge import judge_at
+from ratchet.tools.judge.station import open_station
+from ratchet.tools.target import load_target
+from tests.support import KERNEL, TASK, write_files
+
+NO_REFERENCE = TASK + "del reference\n"
+CONFIG = 'edit = ["kernel.py"]\n'
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        ({"task.py": TASK + "import absent\n"}, r"task.py does not load(.|\n)*No module named 'absent'"),
+        ({"task.py": TASK + "del SHAPES\n"}, r"task.py: `SHAPES` is missing; write, for example, SHAPES = \["),
+        ({"task.py": TASK + "SHAPES = [(1, 2)]\n"}, "`SHAPES.0` is wrong"),
+        ({"task.py": TASK + "del run\n"}, "`run` is missing; write, for example, def run"),
+        ({"task.py": TASK + "WEIGHTS = [1, 2]\n"}, "one weight for each shape"),
+        ({"task.py": TASK + "make_inputs = lambda *_: torch.randn(3)\n"}, "return a tuple"),
+        ({"task.py": TASK + "make_inputs = lambda *_: (torch.ones(3),)\n"}, "ignores the seed"),
+        (
+            {"task.py": TASK + "make_inputs = lambda *_: (torch.randn(torch.randint(1, 9999, ())),)\n"},
+            "sizes and scalars",
+        ),
+        ({"task.py": TASK + "run = lambda x: None\n"}, "returns nothing and writes no argument"),
+        ({"task.py": TASK + "reference = torch.cos\n"}, "does not match `reference`"),
+        ({"task.py": TASK + "reference = lambda x: x[0]\n"}, r"reference gives \[512\]"),
+        ({"task.py": NO_REFERENCE + "run = lambda x: 0 * x\n"}, "an output of zeros would pass"),
+        ({"task.py": NO_REFERENCE + "run = lambda x: x * torch.nan\n"}, "unwritten memory would pass"),
+        ({"task.py": TASK + "compare = lambda *_: True\n"}, "an output of zeros would pass"),
+        ({"task.py": NO_REFERENCE + "run = lambda x: x + torch.rand(1)\n"}, "different results for the same inputs"),
+        ({"kernel.py": KERNEL + "wave = lambda x: 1 / 0\n"}, r"the original fails at rows=64(.|\n)*ZeroDivisionError"),
+        ({"ratchet.toml": CONFIG + 'fixed = ["col"]'}, "`fixed` names col; SHAPES has only rows, cols"),
+        ({"ratchet.toml": CONFIG + 'build = "echo k.c:1: error: oops; false"'}, r"without any patch(.|\n)*error: oops"),
+        ({"ratchet.toml": CONFIG + 'test = "echo is_equal=False"'}, "logged a failure"),
+    ],
+)
+def test_a_task_that_cannot_be_judged_is_refused_with_its_cause(station, make_target, files, words):
+    with pytest.raises(RatchetError, match=words), judge_at(station, load_target(make_target(files))):
+        pass
+
+
+def test_an_installed_copy_must_not_stand_in_for_the_worktree(station, make_target, tmp_path):
+    installed = write_files(tmp_path / "site", {"kernel.py": KERNEL})
+    task = f"import sys\nsys.path.insert(0, {str(installed)!r})\n{TASK}"
+    with (
+        pytest.raises(RatchetError, match=r"`kernel` came from .*site/kernel\.py"),
+        judge_at(station, load_target(make_target({"task.py": task}))),
+    ):
+        pass
+
+
+def test_hidden_cases_that_the_original_fails_are_dropped_and_reported(station, make_target):
+    fragile = "import os\ndef wave(x):\n    if x.shape[1] % 2: os.abort()\n    return x.log()\n"
+    task = NO_REFERENCE.replace("randn", "rand").replace("device),)", "device) + 1,)")
+    files = {"kernel.py": fragile, "task.py": task, "ratchet.toml": CONFIG + 'fixed = ["rows"]'}
+    with judge_at(station, load_target(make_target(files))) as judge:
+        dropped = "\n".join(judge.plan.dropped)
+        assert "negated values: the original's result is not finite" in dropped
+        assert dropped.count("cols is odd") == 2
+        assert [check.case.resized for check in judge.plan.checks if check.case.resized] == [
+            {"cols": 448},
+            {"cols": 576},
+        ]
+
+
+def test_a_missing_gpu_is_an_error_and_no_silent_fallback():
+    with (
+        open_station(sys.executable, "cuda:99", {}, print) as station,
+        pytest.raises(RatchetError, match="sees no such GPU"),
+    ):
+        assert station.hardware

@@ -1,0 +1,68 @@
+import ast
+
+from ratchet.tools.tuning.knobs import find_knobs, rewrite
+
+CPP = """\
+#define TILE 16  // rows
+#define NAME(x) 3
+#define RATIO 1.5
+// #define OLD 4
+constexpr int kVectors = 4;
+int depth = 2;
+void f() { for (int block = 0; block < 4; ++block) {} }
+"""
+TRITON = """\
+BLOCK_M = 64
+EPS = 1e-5
+
+@triton.jit
+def used_kernel(x, BLOCK: tl.constexpr):
+    block_start = 0
+    for i in tl.range(0, 4, num_stages=2):
+        pass
+
+@triton.autotune([triton.Config({"BLOCK": 32}, num_warps=2)], key=[])
+@triton.jit
+def tuned_kernel(x, BLOCK: tl.constexpr):
+    pass
+
+def launch(x):  # é
+    used_kernel[(1,)](
+        x,
+        BLOCK=128,
+    )
+    tuned_kernel[(1,)](x)
+
+def unused(x):
+    used_kernel[(1,)](x, BLOCK=512, num_warps=8)
+"""
+USED = {"launch", "used_kernel", "tuned_kernel"}
+
+
+def found(files, declared=None, amd=False):
+    return {(knob.name, knob.current): knob for knob in find_knobs(files, declared or {}, used=USED, amd=amd)}
+
+
+def test_constants_in_c_are_found_and_variables_only_if_declared():
+    assert list(found({"k.cpp": CPP})) == [("TILE", 16), ("kVectors", 4)]
+    assert found({"k.cpp": CPP}, {"depth": [1, 3]})["depth", 2].values == (1, 2, 3)
+
+
+def test_only_what_the_task_runs_is_tuned():
+    expected = {("BLOCK_M", 64), ("BLOCK", 128), ("num_stages", 2), ("num_warps", 4), ("num_stages", 3)}
+    assert set(found({"k.py": TRITON})) == expected
+
+
+def test_waves_per_eu_is_offered_on_amd_alone():
+    assert ("waves_per_eu", 0) in found({"k.py": TRITON}, amd=True)
+
+
+def test_a_missing_launch_option_is_written_in_the_calls_own_style():
+    knobs = found({"k.py": TRITON})
+    (text,) = rewrite({"k.py": TRITON}, {knobs["num_warps", 4]: 8, knobs["BLOCK", 128]: 1024}).values()
+    assert text == TRITON.replace("BLOCK=128,", "BLOCK=1024,\n        num_warps=8,")
+    ast.parse(text)
+
+
+def test_windows_line_endings_hide_no_knob():
+    assert set(found({"k.py": "\ufeff" + TRITON.replace("\n", "\r\n")})) == set(found({"k.py": TRITON}))
