@@ -18,9 +18,10 @@ from .plan import Plan
 from .worker import FORGED, Worker
 
 BATCH_SECONDS = 0.005
-SHAPE_SECONDS = 0.2  # for one side of a pair; long kernels get fewer rounds
+WALL_BATCH_SECONDS = 0.001  # a host's speed drifts within milliseconds, so there the sides take many short turns
+SHAPE_SECONDS = 0.1  # for one side of a pair; long kernels get fewer rounds
 MIN_ROUNDS = 3
-WALL_ROUNDS = 11  # the host's clock is noisy within a process too
+WALL_ROUNDS = 25
 CALLS_PER_PAIR = 34  # so that three pairs make a hundred
 HOPELESS = 2.0  # a candidate this much slower, twice running, is timed no further on that shape
 SUSPICIOUS = 0.1  # sampled results that differ this much from the incumbent's are always verified
@@ -60,6 +61,8 @@ def time_shape(incumbent: Worker, candidate: Worker, oracle: Oracle, plan: Plan,
             _run_round(chance.sample(sides, 2), Case(shape, seed), flushed=plan.clock != "wall")
             position, gap = _most_different(sides)
             if number == verified_round or gap > SUSPICIOUS:
+                if plan.clock == "wall":  # handing over stirs a process's heap, so both sides must do it
+                    incumbent.do("hand_over", position=position)
                 oracle.verify_timed(candidate, Case(shape, seed + position), position)
             if plan.clock != "wall":
                 for side in chance.sample(sides, 2):
@@ -76,7 +79,8 @@ def time_shape(incumbent: Worker, candidate: Worker, oracle: Oracle, plan: Plan,
 def _size(plan: Plan, shape: int) -> tuple[int, int]:
     """Calls in a batch, and rounds. The count varies, so that a kernel cannot tell which call is the last."""
     seconds = plan.seconds[shape]
-    most = max(1, min(plan.max_calls[shape], round(BATCH_SECONDS / seconds)))
+    batch_seconds = WALL_BATCH_SECONDS if plan.clock == "wall" else BATCH_SECONDS
+    most = max(1, min(plan.max_calls[shape], round(batch_seconds / seconds)))
     calls = chance.randint(math.ceil(0.8 * most), most)
     wanted = WALL_ROUNDS if plan.clock == "wall" else math.ceil(CALLS_PER_PAIR / calls)
     return calls, max(MIN_ROUNDS, min(wanted, int(SHAPE_SECONDS / (calls * seconds))))

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .hardware import synchronize
 from .inputs import Buffers, Inputs, address, draw, tensors
-from .memory import poison
+from .memory import grow_heap, poison
 from .protocol import FLUSH_BYTES, Case, Fault
 from .results import Results, collect, outputs
 from .task import Task, explain, is_out_of_memory
@@ -82,6 +82,11 @@ class Batch:
 
 class WallBatch(Batch):
     """The host's clock around each call. A call's values arrive only just before it, so none can be computed early."""
+
+    def __init__(self, task: Task, case: Case, calls: int) -> None:
+        super().__init__(task, case, calls)
+        if task.device == "cpu":
+            grow_heap(4 * calls * sum(tensor.nbytes for tensor in tensors(self._slots[0].arguments)))
 
     def fire(self) -> float:
         device, seconds, helpers = self._task.device, 0.0, _helpers_seconds()
