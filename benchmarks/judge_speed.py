@@ -16,7 +16,7 @@ import time
 import uuid
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import fmean
 
 from ratchet.tools.judge.judge import judge_at
 from ratchet.tools.judge.station import open_station
@@ -99,7 +99,7 @@ def time_ratchet(station, rows, folder, repeats):
             edit = partial(write_file, commit=judge.incumbent, path="kernel.py")
             verdicts = [judge.verdict(partial(edit, content=kernel(patch))) for _ in range(repeats)]
             assert all(verdict.reason == patch for verdict in verdicts), [verdict.detail for verdict in verdicts]
-            seconds[patch] = median(verdict.seconds for verdict in verdicts)
+            seconds[patch] = fmean(verdict.seconds for verdict in verdicts)
     return seconds
 
 
@@ -116,7 +116,7 @@ def time_peer(checkout, rows, patch, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("checkout", type=lambda path: Path(path).resolve())
-    parser.add_argument("--repeats", type=int, default=3, help="each figure is the median of this many")
+    parser.add_argument("--repeats", type=int, default=3, help="each figure is the mean of this many")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -128,7 +128,7 @@ def main():
         print("| Shapes | Patch | Ratchet | KernelBench | KernelBench / Ratchet |\n|---|---|--:|--:|--:|")
         for name, rows in ROWS.items():
             for patch in PATCHES:
-                peer = median(time_peer(arguments.checkout, rows, patch, folder) for _ in range(arguments.repeats))
+                peer = fmean(time_peer(arguments.checkout, rows, patch, folder) for _ in range(arguments.repeats))
                 mine = ours[name][patch]
                 print(f"| {name} | `{patch}` | {mine:.2f} s | {peer:.2f} s | {peer / mine:.2f} |", flush=True)
 

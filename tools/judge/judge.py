@@ -26,6 +26,7 @@ from .station import Progress, Station, open_station
 from .timing import Timer
 
 T = TypeVar("T")
+SPARES = 3  # between verdicts: enough for a checker and a screening pair
 
 
 class KernelRow(BaseModel):
@@ -76,7 +77,7 @@ class Judge:
             hardware=self.hardware,
             clock=self.plan.clock,
         )
-        rig.station.stock()
+        rig.station.stock(SPARES)
 
     @property
     def incumbent(self) -> str:
@@ -213,7 +214,7 @@ class Judge:
             raise Rejection(rejection.reason, self._workspace.without_paths(str(rejection))) from None
         finally:
             self._audit_files()
-            self._rig.station.stock()
+            self._rig.station.stock(SPARES)
 
     def _built(self, commit: str) -> Worktree:
         """The last candidate stays built, since a draft is usually tested, timed and then submitted."""

@@ -65,9 +65,12 @@ class Station:
     def take(self) -> Worker:
         return self._spares.popleft() if self._spares else Worker(self._parent)
 
-    def stock(self, count: int = 0) -> None:
-        """Has at least `count` spares start the GPU in the background. A CPU worker is ready at once anyway."""
-        if self.hardware.device == "cuda":
+    def stock(self, count: int) -> None:
+        """Sees to it that `count` spares are starting the GPU, or have. A CPU worker is ready at once anyway.
+
+        Many start side by side in little more time than one, so a shortage is made up in full.
+        """
+        if self.hardware.device == "cuda" and len(self._spares) < count:
             while len(self._spares) < max(count, min(MAX_SPARES, self.hardware.memory // BYTES_PER_SPARE)):
                 self._spares.append(spare := Worker(self._parent))
                 spare.send("warm")
