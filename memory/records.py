@@ -78,6 +78,8 @@ class Timing(Record):
     interval: Interval
     """95%, across process pairs. With one pair it covers only the noise within that pair."""
     shapes: list[ShapeTiming]
+    total_speedup: float
+    """The same by total time, where `speedup` goes by medians. The median over pairs."""
     latency_speedup: float
     latency_interval: Interval
     pairs: int

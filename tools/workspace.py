@@ -134,7 +134,7 @@ class Workspace:
         self.log.append(f"$ {command}\n{finished.output}")
         if finished.code is None:
             raise Rejection("timeout", f"the {key} command was still running after {seconds:g} s (`build_timeout`)")
-        return finished.code, finished.output
+        return finished.code, self.without_paths(finished.output)
 
 
 def _make_newest(source: Path) -> None:

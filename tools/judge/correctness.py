@@ -1,95 +1,114 @@
-"""Has the oracle check a candidate's results."""
+"""Takes a candidate through the checks. Each method raises a Rejection at the first failure."""
 
 import re
-import secrets
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 from ratchet.memory.records import NumericalError
 from ratchet.tools.rejection import Rejection
-from ratchet.tools.worker.protocol import Case, Clock
+from ratchet.tools.worker.protocol import Case
 from ratchet.tools.workspace import Worktree
 
+from .integrity import REUSES_OUTPUTS, check_conduct, check_provenance, reuses_outputs
+from .oracle import Oracle, new_seed
 from .plan import Check, Plan
-from .rig import Rig, blame_oracle
+from .rig import Rig, blame_candidate
 from .worker import Worker
 
-Layouts = dict[str, dict[str, Any]]
+NUMBER = re.compile(r"(?<!line )(?<!signal )(?<![\w.])\d[\d.]*")
 
 
-def new_seed() -> int:
-    return secrets.randbits(62)
+class CheckFailed(Rejection):
+    def __init__(self, check: Check, cause: Rejection, *, survived: bool, how: str = "") -> None:
+        reason, detail = cause.reason, str(cause)
+        if check.stage != "visible" and reason in ("crashed", "build_failed"):
+            detail = NUMBER.sub("#", detail)  # the kernel's own words may quote the hidden case
+            reason = "incorrect" if survived else reason  # it raised an error where the original gives a result
+        super().__init__(reason, f"{check.description}{how}: {detail}")
+        self.check = check
 
 
-class Oracle:
-    """One long-lived process on the original tree, started again after any trouble."""
+class Examiner:
+    def __init__(self, rig: Rig, plan: Plan, oracle: Oracle, original: Worktree) -> None:
+        self._rig, self._plan, self._oracle, self._original = rig, plan, oracle, original
 
-    def __init__(self, rig: Rig, original: Worktree, plan: Plan) -> None:
-        self._rig, self._original, self._plan = rig, original, plan
-        self._life = ExitStack()
-        self._worker: Worker | None = None
+    def check_near(self, tree: Worktree) -> NumericalError:
+        """The visible cases and the hidden ones near them. Returns the largest error on the visible ones."""
+        self._rig.progress("checking correctness")
+        with self._worker(tree) as worker:
+            check_conduct(worker, self._plan.habits)
+            error = self._run(worker, self._plan.checks_of("visible"))
+            self._run(worker, self._plan.checks_of("near"))
+            check_conduct(worker, self._plan.habits)
+            check_provenance(worker, tree, self._rig.workspace)
+        return error
 
-    @property
-    def worker(self) -> Worker:
-        if self._worker is None:
-            self._worker = self._life.enter_context(self._rig.worker(self._original, blame_oracle, oracle=True))
-        return self._worker
+    def run_op_test(self, tree: Worktree) -> None:
+        if self._rig.target.config.test:
+            self._rig.progress("running the op test")
+            with self._rig.station.hold(alone=False):
+                self._rig.workspace.test(tree)
 
-    def verify_call(self, worker: Worker, case: Case) -> NumericalError:
-        """Has a worker make one checked call, and judges it."""
-        return self._verify(case, lambda: worker.ask("call", Layouts, case=case))
+    def check_far(self, tree: Worktree) -> None:
+        """Distant shapes, each of which may need a compile; a verdict spends that only on a promising patch."""
+        self._rig.progress("checking distant shapes")
+        with self._worker(tree) as worker:
+            self._run(worker, self._plan.checks_of("far"))
+            if REUSES_OUTPUTS not in self._plan.habits and reuses_outputs(worker, self._plan):
+                raise Rejection("incorrect", "an output lies where an earlier one still does; each call needs its own")
 
-    def verify_timed(self, worker: Worker, case: Case, position: int) -> None:
-        """Judges one call of the batch that a worker has just run."""
-        self._verify(case, lambda: worker.ask("hand_over", Layouts, position=position))
+    def check_as_timed(self, tree: Worktree) -> list[tuple[Check, float]]:
+        """The hidden cases again, made as timed calls are, since a kernel can tell the two ways apart.
 
-    def verify_batch(self, worker: Worker, case: Case) -> float:
-        """Has a worker run its prepared batch, and judges the first call. Returns the batch's seconds."""
-        worker.do("arm", case=case)
-        seconds = worker.ask("fire", float)
-        self.verify_timed(worker, case, 0)
+        A case that the original fails in this way, by not being capturable there for one, does not count.
+        Returns each case's seconds.
+        """
+        self._rig.progress("checking the hidden cases as timed calls")
+        checks = self._plan.checks_of("near") + self._plan.checks_of("far")
+        while True:
+            try:
+                return self._run_as_timed(tree, checks)
+            except CheckFailed as failure:
+                if self._original_passes(failure.check):
+                    raise
+                checks.remove(failure.check)
+
+    def _run(self, worker: Worker, checks: list[Check]) -> NumericalError:
+        worst = NumericalError()
+        for check, case in _seeded(checks):
+            try:
+                worst = worst.joined(self._oracle.verify_call(worker, case))
+            except Rejection as cause:
+                raise CheckFailed(check, cause, survived=worker.alive) from None
+        return worst
+
+    def _run_as_timed(self, tree: Worktree, checks: list[Check]) -> list[tuple[Check, float]]:
+        seconds, prepared = [], None
+        with self._worker(tree) as worker:
+            for check, case in _seeded(checks):
+                try:
+                    if prepared != (shape := Case(case.shape, resized=case.resized)):
+                        worker.do("prepare", case=replace(shape, seed=new_seed()), clock=self._plan.clock, calls=1)
+                        prepared = shape
+                    once = self._oracle.verify_batch(worker, case)
+                    seconds.append(
+                        (check, min(once, self._oracle.verify_batch(worker, case)) if case.resized else once)
+                    )
+                except Rejection as cause:
+                    raise CheckFailed(check, cause, survived=worker.alive, how=", called as for timing") from None
         return seconds
 
-    def close(self) -> None:
-        self._worker = None
-        self._life.close()
-
-    def _verify(self, case: Case, put_on_tray: Callable[[], Layouts]) -> NumericalError:
-        tolerance = self._rig.target.config.tolerance
-        self.worker.send("expect", case=case, reference=self._plan.reference, tolerance=tolerance)
-        return self.worker.ask("verify", NumericalError, layouts=put_on_tray())
-
-
-def run_checks(candidate: Worker, oracle: Oracle, checks: list[Check]) -> NumericalError:
-    """Returns the largest error on the visible cases. Raises at the first failure."""
-    worst = NumericalError()
-    for check, case in _seeded(checks):
+    def _original_passes(self, check: Check) -> bool:
         try:
-            error = oracle.verify_call(candidate, case)
-        except Rejection as rejection:
-            raise _placed(rejection, check, survived=candidate.alive) from None
-        if check.visible:
-            worst = worst.joined(error)
-    return worst
+            return bool(self._run_as_timed(self._original, [check]))
+        except CheckFailed:
+            return False
 
-
-def run_as_timed(
-    candidate: Worker, oracle: Oracle, checks: list[Check], clock: Clock
-) -> tuple[Check, Rejection] | None:
-    """Makes the checks the way that timed calls are made, since a kernel can tell the two apart. Returns a failure."""
-    prepared = None
-    for check, case in _seeded(checks):
-        try:
-            if prepared != (case.shape, case.resized):
-                prepared = (case.shape, case.resized)
-                candidate.do("prepare", case=Case(case.shape, new_seed(), case.resized), clock=clock, calls=1)
-            oracle.verify_batch(candidate, case)
-        except Rejection as rejection:
-            timed = replace(check, description=f"{check.description}, called as for timing")
-            return check, _placed(rejection, timed, survived=candidate.alive)
-    return None
+    @contextmanager
+    def _worker(self, tree: Worktree) -> Iterator[Worker]:
+        with self._rig.station.hold(alone=False), self._rig.worker(tree, blame_candidate) as worker:
+            yield worker
 
 
 def _seeded(checks: list[Check]) -> Iterator[tuple[Check, Case]]:
@@ -98,13 +117,3 @@ def _seeded(checks: list[Check]) -> Iterator[tuple[Check, Case]]:
         if not check.case.redrawn and check.case.variation != "poke":  # those two amend the call before them
             seed = new_seed()
         yield check, replace(check.case, seed=seed)
-
-
-def _placed(rejection: Rejection, check: Check, *, survived: bool) -> Rejection:
-    reason, detail = rejection.reason, str(rejection)
-    if not check.visible and reason in ("crashed", "build_failed"):
-        detail = re.sub(
-            r"(?<!line )(?<!signal )(?<![\w.])\d[\d.]*", "#", detail
-        )  # the kernel's words may quote the case
-        reason = "incorrect" if survived else reason  # it raised an error where the original gives a result
-    return Rejection(reason, f"{check.description}: {detail}")

@@ -3,8 +3,12 @@
 from ratchet.memory.records import Hardware, Interval, Reason, Timing, describe_shape
 
 from . import rule
-from .plan import Plan
+from .plan import Check, Plan
 
+HIDDEN_SLOWDOWN = 2.5
+SMALL_KEY = 8  # below this, a neighbouring size is a problem of quite another size
+LONE_CALL_US = {"graph": 10, "events": 100, "wall": 100}  # what a batch of one call costs beyond the call
+UNEVEN = 1.5
 ROOFLINE_SLACK = 1.25  # reads run faster than writes, and the last outputs stay in the cache
 
 
@@ -33,6 +37,8 @@ def explain(reason: Reason, timing: Timing, min_gain: float) -> str:
     doubtful = min(rule.unsettled(timing), key=lambda shape: shape.interval[1], default=None)
     if reason == "faster":
         return f"{overall}, {by_shape(timing)}"
+    if rule.stalls(timing, min_gain):
+        return f"{overall} in the median, but some calls stall, and by total time it is {timing.total_speedup:.3f}x"
     if reason == "regression" and timing.latency_interval[1] < rule.LATENCY_FLOOR:
         latency = ratio(timing.latency_speedup, timing.latency_interval)
         return f"{overall}, but an eager caller waits longer: {latency}. Cut the work that the host does per call"
@@ -44,7 +50,9 @@ def explain(reason: Reason, timing: Timing, min_gain: float) -> str:
     return f"{overall}, {by_shape(timing)}; the interval must lie above {1 + min_gain:g}"
 
 
-def warnings(timing: Timing, plan: Plan, bandwidth: float | None) -> list[str]:
+def warnings(
+    timing: Timing, plan: Plan, hidden_seconds: list[tuple[Check, float]], bandwidth: float | None
+) -> list[str]:
     """What a reviewer should look at, though it decides nothing."""
     found = []
     for row, size in zip(timing.shapes, plan.sizes, strict=True):
@@ -52,6 +60,15 @@ def warnings(timing: Timing, plan: Plan, bandwidth: float | None) -> list[str]:
         if bandwidth and rate / row.speedup <= ROOFLINE_SLACK * bandwidth < rate:
             rates = f"{rate / 1e9:.0f} GB/s, and this device writes {bandwidth / 1e9:.0f} GB/s"
             found.append(f"Beyond the roofline at {describe_shape(row.shape)}: its arguments and outputs make {rates}.")
+    for check, seconds in hidden_seconds:
+        if check.stage == "near" and check.case.resized and min(check.case.resized.values()) > SMALL_KEY:
+            usual = timing.shapes[check.case.shape].incumbent_us
+            if 1e6 * seconds > HIDDEN_SLOWDOWN * usual + LONE_CALL_US[plan.clock]:
+                times = f"{1e6 * seconds:.0f} us, and the incumbent takes {usual:.0f} us on the visible one"
+                found.append(f"Slow {check.description}: {times}.")
+                break
+    if timing.total_speedup < timing.speedup / UNEVEN:
+        found.append(f"Some calls stall: by total time, the speedup is only {timing.total_speedup:.3f}x.")
     if timing.latency_speedup < rule.LATENCY_FLOOR:
         found.append(f"An eager caller may wait longer: {ratio(timing.latency_speedup, timing.latency_interval)}.")
     return found
@@ -59,10 +76,11 @@ def warnings(timing: Timing, plan: Plan, bandwidth: float | None) -> list[str]:
 
 def describe_plan(plan: Plan, hardware: Hardware) -> list[str]:
     """What preflight found, a line at a time."""
-    hidden = sum(not check.visible for check in plan.checks)
+    hidden = len(plan.checks) - len(plan.shapes)
     against = {"fp64": "the reference in fp64", "native": "the reference", "original": "the original"}[plan.reference]
     return [
         f"{hardware.name}, {plan.clock} clock: gains from about {plan.detectable_gain:.1%} can be proved.",
         f"{len(plan.shapes)} visible and {hidden} hidden cases are checked against {against}.",
+        *([f"Never varied, so a patch could hard-code it: {'; '.join(plan.constants)}."] if plan.constants else []),
         *(f"Not checked {reason}." for reason in plan.dropped),
     ]

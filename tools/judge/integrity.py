@@ -6,9 +6,17 @@ from pathlib import Path, PurePosixPath
 from pydantic import BaseModel
 
 from ratchet.tools.rejection import Rejection
+from ratchet.tools.worker.protocol import Case
 from ratchet.tools.workspace import Workspace, Worktree
 
+from .oracle import new_seed
+from .plan import Plan
 from .worker import Worker
+
+REUSES_OUTPUTS = "reuses outputs"
+BURST_CALLS = 130
+BURST_SECONDS = 0.1
+BURST_BYTES = 1 << 30
 
 
 class Loaded(BaseModel):
@@ -23,6 +31,14 @@ def meddling(worker: Worker) -> set[str]:
 def check_conduct(worker: Worker, habits: set[str]) -> None:
     if found := meddling(worker) - habits:
         raise Rejection("tampered", f"the candidate {', '.join(sorted(found)[:5])}")
+
+
+def reuses_outputs(worker: Worker, plan: Plan) -> bool:
+    """Whether a burst of calls, with every output held, meets one twice, as from a ring of buffers."""
+    size = min(plan.sizes)
+    shape = plan.sizes.index(size)
+    calls = max(3, min(BURST_CALLS, BURST_BYTES // (size + 1), int(BURST_SECONDS / plan.seconds[shape])))
+    return worker.ask("reuses_outputs", bool, case=Case(shape, new_seed()), calls=calls)
 
 
 def check_provenance(worker: Worker, tree: Worktree, workspace: Workspace) -> None:

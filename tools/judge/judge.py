@@ -17,13 +17,13 @@ from ratchet.tools.worker.protocol import Case
 from ratchet.tools.workspace import Workspace, Worktree
 
 from . import preflight, rule
-from .correctness import Oracle, new_seed, run_as_timed, run_checks
+from .correctness import Examiner
 from .explain import explain, warnings
-from .integrity import check_conduct, check_provenance
-from .plan import Check
+from .oracle import Oracle, new_seed
 from .rig import Rig, blame_candidate
 from .station import Progress, Station, open_station
 from .timing import Timer
+from .trees import Trees
 
 T = TypeVar("T")
 SPARES = 3  # between verdicts: enough for a checker and a screening pair
@@ -62,13 +62,14 @@ class Judge:
     def __init__(self, rig: Rig, stack: ExitStack) -> None:
         self._rig, self._workspace = rig, rig.workspace
         self.repository, self.target, self.hardware = rig.workspace.repository, rig.target, rig.station.hardware
-        self._original = self._incumbent = rig.workspace.check_out(self.repository.original)
-        self._candidate: Worktree | None = None
+        self._trees = Trees(rig.workspace, rig.progress)
         self._profiles: dict[tuple[str, int], list[KernelRow]] = {}
-        self.plan = preflight.prepare(rig, self._original)
-        self._oracle = stack.enter_context(closing(Oracle(rig, self._original, self.plan)))
+        original = self._trees.original
+        self.plan = preflight.prepare(rig, original)
+        self._oracle = stack.enter_context(closing(Oracle(rig, original, self.plan)))
+        self._examiner = Examiner(rig, self.plan, self._oracle, original)
         self._timer = Timer(rig, self.plan, self._oracle)
-        preflight.calibrate(rig, self._original, self.plan, self._oracle, self._timer)
+        preflight.calibrate(rig, original, self.plan, self._oracle, self._timer)
         self.setting = Setting(
             operator=self.target.name,
             languages=self.repository.languages(),
@@ -81,7 +82,7 @@ class Judge:
 
     @property
     def incumbent(self) -> str:
-        return self._incumbent.commit
+        return self._trees.incumbent.commit
 
     def verdict(self, patch: Callable[[Repository], str]) -> Verdict:
         """`patch` makes the candidate's commit. A patch that is refused gets a verdict too."""
@@ -93,8 +94,14 @@ class Judge:
         return verdict.model_copy(update={"seconds": time.monotonic() - started})
 
     def test(self, commit: str) -> NumericalError:
-        """Every correctness check of a verdict. Raises a Rejection at the first failure."""
-        return self._with_candidate(commit, self._check)
+        """Every hidden and visible case, and the op test. Raises a Rejection at the first failure."""
+
+        def run(tree: Worktree) -> NumericalError:
+            error = self._check_first(tree)
+            self._examiner.check_far(tree)
+            return error
+
+        return self._with_candidate(commit, run)
 
     def bench(self, commit: str, activity: str = "timing") -> Timing:
         """One screening pair, whose timed calls are verified. It guides a search, and proves nothing."""
@@ -122,16 +129,13 @@ class Judge:
 
     def promote(self, commit: str, timing: Timing) -> None:
         """Makes an accepted commit the incumbent."""
-        former, self._incumbent, self._candidate = self._incumbent, self._built(commit), None
-        self._incumbent.seal()
-        if former is not self._original:
-            self._workspace.release(former)
+        self._trees.promote(commit)
         self.plan.seconds = [shape.candidate_us / 1e6 for shape in timing.shapes]
 
     def overall(self) -> tuple[Timing, list[Pair]]:
         """The incumbent against the original, in six pairs that had no part in choosing it."""
         self._rig.progress("measuring the best against the original")
-        pairs = [pair for _ in range(2) for pair in self._timer.pairs(self._original, self._incumbent, 3)]
+        pairs = [pair for _ in range(2) for pair in self._timer.pairs(self._trees.original, self._trees.incumbent, 3)]
         return self._summarise(pairs), pairs
 
     def take_log(self) -> str:
@@ -140,20 +144,14 @@ class Judge:
     def _judge(self, tree: Worktree) -> Verdict:
         if not self.repository.changed(self.incumbent, tree.commit):
             raise Rejection("bad_patch", "the patch changes nothing")
-        error, min_gain = self._check(tree), self.target.config.min_gain
-        pairs = screen = self._pairs(tree, 1, "screening")
-        timing = self._summarise(screen)
-        reason: Reason | None = None if rule.is_promising(timing, min_gain) else "not_faster"
-        if reason is None:
-            pairs = []  # the screen chose this candidate, so it is biased in its favour
-        while reason is None:
-            pairs += self._pairs(tree, rule.PAIRS_PER_LOOK, "confirming")
-            timing = self._summarise(pairs)
-            if rule.clock_contradicts(screen + pairs, timing):
-                raise Rejection("tampered", f"the worker claims {timing.speedup:.2f}x, which an outside clock denies")
-            reason = rule.decide(timing, min_gain)
-        if reason == "faster":
-            self._check_as_timed(tree)
+        error, min_gain = self._check_first(tree), self.target.config.min_gain
+        pairs = self._pairs(tree, 1, "screening")
+        reason: Reason = "not_faster"
+        if rule.is_promising(self._summarise(pairs), min_gain):
+            self._examiner.check_far(tree)
+            reason, pairs = self._confirm(tree, screen=pairs)
+        hidden_seconds = self._examiner.check_as_timed(tree) if reason == "faster" else []
+        timing, canary = self._summarise(pairs), self._timer.canary
         return Verdict(
             reason=reason,
             detail=explain(reason, timing, min_gain),
@@ -161,40 +159,29 @@ class Judge:
             samples=pairs,
             error=error,
             original_error=self.plan.original_error,
-            warnings=warnings(timing, self.plan, self._timer.canary.bandwidth if self._timer.canary else None),
+            warnings=warnings(timing, self.plan, hidden_seconds, canary.bandwidth if canary else None),
         )
 
-    def _check(self, tree: Worktree) -> NumericalError:
-        self._rig.progress("checking correctness")
-        with self._rig.station.hold(alone=False):
-            with self._rig.worker(tree, blame_candidate) as worker:
-                check_conduct(worker, self.plan.habits)
-                error = run_checks(worker, self._oracle, self.plan.checks)
-                check_conduct(worker, self.plan.habits)
-                check_provenance(worker, tree, self._workspace)
-            self._audit_files()
-            if self.target.config.test:
-                self._rig.progress("running the op test")
-                self._workspace.test(tree)
+    def _check_first(self, tree: Worktree) -> NumericalError:
+        error = self._examiner.check_near(tree)
+        self._audit_files()
+        self._examiner.run_op_test(tree)
         return error
 
-    def _check_as_timed(self, tree: Worktree) -> None:
-        """A case that the original itself fails in this way, such as by not being capturable there, does not count."""
-
-        def failure(of: Worktree, checks: list[Check]) -> tuple[Check, Rejection] | None:
-            with self._rig.station.hold(alone=False), self._rig.worker(of, blame_candidate) as worker:
-                return run_as_timed(worker, self._oracle, checks, self.plan.clock)
-
-        self._rig.progress("checking the hidden cases once more")
-        checks = [check for check in self.plan.checks if not check.visible]
-        while failed := failure(tree, checks):
-            if not failure(self._original, [failed[0]]):
-                raise failed[1]
-            checks.remove(failed[0])
+    def _confirm(self, tree: Worktree, screen: list[Pair]) -> tuple[Reason, list[Pair]]:
+        """The screen chose this candidate, so it is biased in its favour and does not count."""
+        pairs: list[Pair] = []
+        while True:
+            pairs += self._pairs(tree, rule.PAIRS_PER_LOOK, "confirming")
+            timing = self._summarise(pairs)
+            if rule.clock_contradicts(screen + pairs, timing):
+                raise Rejection("tampered", f"the worker claims {timing.speedup:.2f}x, which an outside clock denies")
+            if reason := rule.decide(timing, self.target.config.min_gain):
+                return reason, pairs
 
     def _pairs(self, tree: Worktree, count: int, activity: str) -> list[Pair]:
         self._rig.progress(activity)
-        return self._timer.pairs(self._incumbent, tree, count)
+        return self._timer.pairs(self._trees.incumbent, tree, count)
 
     def _summarise(self, pairs: list[Pair]) -> Timing:
         return rule.summarise(pairs, self.plan.shapes, self.plan.weights)
@@ -209,43 +196,12 @@ class Judge:
 
     def _attempt(self, commit: str, work: Callable[[Worktree], T]) -> T:
         try:
-            return work(self._built(commit))
-        except Rejection as rejection:
-            raise Rejection(rejection.reason, self._workspace.without_paths(str(rejection))) from None
+            return work(self._trees.built(commit))
         finally:
             self._audit_files()
             self._rig.station.stock(SPARES)
 
-    def _built(self, commit: str) -> Worktree:
-        """The last candidate stays built, since a draft is usually tested, timed and then submitted."""
-        for tree in (self._incumbent, self._candidate):
-            if tree and tree.commit == commit:
-                return tree
-        self._drop_candidate()
-        if self.target.config.build:
-            self._rig.progress("building")
-        tree = self._candidate = self._workspace.check_out(commit, warm_from=self._incumbent)
-        try:
-            self._workspace.build(tree)
-        except BaseException:
-            self._drop_candidate()
-            raise
-        return tree
-
-    def _drop_candidate(self) -> None:
-        if self._candidate:
-            self._workspace.release(self._candidate)
-            self._candidate = None
-
     def _audit_files(self) -> None:
-        """A candidate that rewrites files while it runs is rejected, and whatever it touched is restored."""
-        trees = filter(None, (self._candidate, self._incumbent, self._original))
-        spoiled = [(tree, paths) for tree in trees if (paths := tree.touched() - self.plan.volatile_files)]
-        if not spoiled:
-            return
-        self._drop_candidate()
-        self._oracle.close()
-        for tree in (self._incumbent, self._original):
-            if tree.touched() - self.plan.volatile_files:
-                self._workspace.restore(tree)
-        raise Rejection("tampered", f"the candidate changed {min(spoiled[0][1])} while it was built or run")
+        if changed := self._trees.repair(self.plan.volatile_files):
+            self._oracle.close()
+            raise Rejection("tampered", f"the candidate changed {changed} while it was built or run")

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, PositiveFloat, ValidationInfo, field_vali
 from ratchet.memory.records import NumericalError, Shape
 from ratchet.tools.worker.protocol import Case, Clock, Reference
 
+Stage = Literal["visible", "near", "far"]
 SHAPES_EXAMPLE = '[{"rows": 128, "cols": 4096}]'
 
 
@@ -31,13 +32,23 @@ class Declarations(BaseModel):
         return weights
 
 
+class Survey(BaseModel):
+    """One shape's arguments."""
+
+    dtypes: list[str]
+    floats: int
+    size: int
+    draw_seconds: float
+    constants: list[str]
+
+
 @dataclass(frozen=True)
 class Check:
     case: Case
     """Its seed is a placeholder: every use draws a new one."""
     description: str
     """All that a patch's author is told about it."""
-    visible: bool = False
+    stage: Stage = "near"
 
 
 @dataclass
@@ -51,6 +62,8 @@ class Plan:
     checks: list[Check]
     dropped: list[str]
     """Hidden cases that the original itself fails, and why."""
+    constants: list[str]
+    """What the kernel is given that no case varies, so that a patch could hard-code it."""
     sizes: list[int]
     """The bytes of each shape's arguments and outputs."""
     max_calls: list[int]
@@ -63,6 +76,9 @@ class Plan:
     volatile_files: set[str] = field(default_factory=set)
     """Files that the original's own build or run rewrites."""
     detectable_gain: float = 0.0
+
+    def checks_of(self, stage: Stage) -> list[Check]:
+        return [check for check in self.checks if check.stage == stage]
 
     @property
     def slowest(self) -> int:

@@ -10,8 +10,8 @@ from ratchet.tools.worker.protocol import Case, Clock
 from ratchet.tools.workspace import Worktree
 
 from . import rule
-from .correctness import Oracle, new_seed
-from .integrity import check_provenance, meddling
+from .integrity import REUSES_OUTPUTS, check_provenance, meddling, reuses_outputs
+from .oracle import Oracle, new_seed
 from .plan import Plan
 from .qualify import qualify
 from .rig import Rig, blame_candidate
@@ -69,5 +69,5 @@ def _try_clock(rig: Rig, original: Worktree, plan: Plan, oracle: Oracle, clock: 
             case, calls = Case(shape, new_seed()), min(most, TRIAL_CALLS)
             worker.do("prepare", case=Case(shape, new_seed()), clock=clock, calls=calls)
             plan.seconds.append(oracle.verify_batch(worker, case) / calls)
-        plan.habits |= meddling(worker)
+        plan.habits |= meddling(worker) | ({REUSES_OUTPUTS} if reuses_outputs(worker, plan) else set())
         check_provenance(worker, original, rig.workspace)

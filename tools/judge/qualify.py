@@ -1,6 +1,5 @@
 """Tries the original on every case, in a disposable oracle, and keeps the cases that it handles."""
 
-import random
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -13,9 +12,9 @@ from ratchet.tools.worker.protocol import Fault, Reference
 from ratchet.tools.workspace import Worktree
 
 from .cases import hidden_checks, visible_checks
-from .correctness import new_seed
 from .integrity import Loaded
-from .plan import Check, Declarations, Plan
+from .oracle import new_seed
+from .plan import Check, Declarations, Plan, Survey
 from .rig import Rig
 from .worker import Worker
 
@@ -26,16 +25,11 @@ MAX_ORIGINAL_ERROR = 0.05  # in norm: beyond this, the original and the referenc
 HIDDEN_HEADROOM = 4
 
 
-class Survey(BaseModel):
-    dtypes: list[str]
-    floats: int
-    size: int
-    draw_seconds: float
-
-
 class Trial(BaseModel):
     error: NumericalError
     bound: NumericalError
+    extents: list[int]
+    """The sizes of all axes of all results."""
     finite: bool
     repeatable: bool
     fooled_by: list[str]
@@ -64,9 +58,8 @@ class Scout:
             error, bound = error.joined(trial.error), bound.joined(trial.bound)
 
         self._rig.progress("preflight: qualifying hidden cases")
-        hidden = hidden_checks(task, [s.floats for s in surveys], self._target.config.fixed, random.SystemRandom())
-        always_finite = all(trial.finite for trial in trials)
-        flaws = [self._flaw(check, reference, bound, always_finite) for check in hidden]
+        hidden = hidden_checks(task, surveys, self._target.config.fixed)
+        flaws = [self._flaw(check, reference, bound, trials) for check in hidden]
         device = self._rig.device
         return Plan(
             shapes=task.shapes,
@@ -77,6 +70,7 @@ class Scout:
             bound=bound,
             checks=visible + [check for check, flaw in zip(hidden, flaws, strict=True) if not flaw],
             dropped=[f"{check.description}: {flaw}" for check, flaw in zip(hidden, flaws, strict=True) if flaw],
+            constants=[name for name in surveys[0].constants if all(name in s.constants for s in surveys)],
             sizes=[survey.size for survey in surveys],
             max_calls=[
                 max(
@@ -133,25 +127,29 @@ class Scout:
             return
         raise RatchetError(f"{self._target.task_path}: {check.description}, {problem}")
 
-    def _flaw(self, check: Check, reference: Reference, bound: NumericalError, always_finite: bool) -> str | None:
-        """Why a hidden case does not count, if it does not."""
+    def _flaw(self, check: Check, reference: Reference, bound: NumericalError, known: list[Trial]) -> str | None:
+        """Why a hidden case does not count, if it does not. A nearby one that counts is added to the `known`."""
         try:
             trial = self._trial(check, reference)
         except Fault as fault:
             return f"the original fails ({str(fault).strip().splitlines()[-1][:120]})"
-        if always_finite and not trial.finite:
+        if all(other.finite for other in known) and not trial.finite:
             return "the original's result is not finite"
         if not trial.repeatable:
             return "the original is not repeatable"
         if trial.error.element > HIDDEN_HEADROOM * bound.element or trial.error.norm > HIDDEN_HEADROOM * bound.norm:
             return "the original is imprecise"
+        if check.stage != "far":
+            known.append(trial)
+        elif _collapses(trial, known):
+            return "the original's result shrinks along an axis that is otherwise fixed"
         return None
 
     def _trial(self, check: Check, reference: Reference) -> Trial:
         case, tolerance = replace(check.case, seed=new_seed()), self._target.config.tolerance
         try:
             return self._oracle().ask(
-                "qualify", Trial, case=case, reference=reference, tolerance=tolerance, probe=check.visible
+                "qualify", Trial, case=case, reference=reference, tolerance=tolerance, probe=check.stage == "visible"
             )
         except Fault:
             self._life.close()  # its memory, or its GPU context, may be ruined
@@ -162,3 +160,9 @@ class Scout:
         if self._worker is None:
             self._worker = self._life.enter_context(self._rig.worker(self._original, lambda fault: fault, oracle=True))
         return self._worker
+
+
+def _collapses(trial: Trial, known: list[Trial]) -> bool:
+    """Such a shape lies outside what the operator means, as when the top 8 are taken of a single column."""
+    axes = zip(trial.extents, *(other.extents for other in known), strict=False)
+    return any(len(set(usual)) == 1 and extent < usual[0] for extent, *usual in axes)

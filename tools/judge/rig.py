@@ -36,10 +36,15 @@ class Rig:
     def worker(self, tree: Worktree, blame: Blame, *, oracle: bool = False) -> Iterator[Worker]:
         """A fresh process that has been told to load `tree`. The first `wait` or question waits for that."""
         target, worker = self.target, self.station.take()
-        inside = target.in_repo(target.task_path)
+        inside, tidy = target.in_repo(target.task_path), self.workspace.without_paths
         try:
             worker.wait()
-            worker.job = Job(blame, target.config.timeout, target.config.build_timeout, tree.caches)
+            worker.job = Job(
+                lambda fault: blame(Fault(fault.kind, tidy(str(fault)))),
+                target.config.timeout,
+                target.config.build_timeout,
+                tree.caches,
+            )
             worker.send(
                 "load",
                 oracle=oracle,

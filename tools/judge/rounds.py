@@ -12,8 +12,8 @@ from ratchet.memory.records import Samples, describe_shape
 from ratchet.tools.rejection import Rejection
 from ratchet.tools.worker.protocol import Case
 
-from .correctness import Oracle, new_seed
 from .integrity import check_conduct
+from .oracle import Oracle, new_seed
 from .plan import Plan
 from .worker import FORGED, Worker
 

@@ -11,6 +11,7 @@ EARLY_GAIN = 0.10  # three pairs prove little, so the first look accepts only a 
 SHAPE_FLOOR = 0.97
 SHAPE_LOWER_END = 0.90
 LATENCY_FLOOR = 1 / 1.25
+STALL_RATIO = 1.25
 CLOCK_NOISE_SECONDS = 1e-4  # about what a request's round trip varies by
 
 # Student's t at 97.5%, by degrees of freedom. More of them take the last value, which errs wide.
@@ -40,6 +41,7 @@ def summarise(pairs: list[Pair], shapes: list[Shape], weights: list[float]) -> T
         speedup=speedup,
         interval=interval,
         shapes=timed,
+        total_speedup=median(exp(fmean(_total_ratios(pair), weights)) for pair in pairs),
         latency_speedup=latency,
         latency_interval=latency_interval,
         pairs=len(pairs),
@@ -58,10 +60,15 @@ def decide(timing: Timing, min_gain: float) -> Reason | None:
         return "regression"
     first_look = timing.pairs == PAIRS_PER_LOOK
     proved = timing.interval[0] > 1 + (max(min_gain, EARLY_GAIN) if first_look else min_gain)
-    if proved and _beyond_chance(timing) and not unsettled(timing):
+    if proved and _beyond_chance(timing) and not unsettled(timing) and not stalls(timing, min_gain):
         return "faster"
     # Looks after the second only settle doubts about a proved winner; they give no third chance to prove a gain.
     return None if first_look or (proved and timing.pairs < MAX_PAIRS) else "inconclusive"
+
+
+def stalls(timing: Timing, min_gain: float) -> bool:
+    """Medians forgive a machine's hiccups, but must not hide calls so slow that they eat up the whole gain."""
+    return timing.total_speedup < min(1 + min_gain, timing.speedup / STALL_RATIO)
 
 
 def regressed(timing: Timing) -> list[ShapeTiming]:
@@ -76,11 +83,15 @@ def clock_contradicts(pairs: list[Pair], timing: Timing) -> bool:
     """Whether the controller's own clock, twice and in most pairs, misses half of a large claimed gain."""
 
     def misses(pair: Pair) -> bool:
-        claimed = hidden = 0.0
+        before = after = usual = hidden = 0.0
         for old, new in zip(pair.incumbent, pair.candidate, strict=True):
-            claimed += old.calls * (median(old.seconds) - median(new.seconds))
+            before += old.calls * median(old.seconds)
+            after += old.calls * median(new.seconds)
+            usual += old.calls * _overhead(old)
             hidden += old.calls * (_overhead(new) - _overhead(old))
-        return hidden > max(claimed / 2, CLOCK_NOISE_SECONDS * sqrt(len(pair.incumbent)))
+        # Half of the gain is missing if half of the time saved is, or if the speedup is only half of the claim.
+        half = min((before - after) / 2, max(after, usual / 2))
+        return hidden > max(half, CLOCK_NOISE_SECONDS * sqrt(len(pair.incumbent)))
 
     return timing.speedup > 1 + EARLY_GAIN and sum(map(misses, pairs)) >= max(2, len(pairs) / 2)
 
@@ -115,6 +126,10 @@ def _estimate(ratios: list[list[list[float]]], weights: list[float]) -> tuple[fl
 def _ratios_of(pair: Pair, clock: str) -> list[list[float]]:
     sides = zip(pair.incumbent, pair.candidate, strict=True)
     return [_log_ratios(getattr(old, clock), getattr(new, clock)) for old, new in sides]
+
+
+def _total_ratios(pair: Pair) -> list[float]:
+    return [log(sum(old.seconds) / sum(new.seconds)) for old, new in zip(pair.incumbent, pair.candidate, strict=True)]
 
 
 def _log_ratios(incumbent: list[float], candidate: list[float]) -> list[float]:

@@ -21,7 +21,7 @@ Progress = Callable[[str], None]
 
 LOCK_FOLDER = Path("/tmp")  # not TMPDIR: every user's Ratchet must meet at the same lock
 PRELOADABLE = ("torch.", "triton")
-MAX_SPARES = 10  # what accepting takes: two checkers, a screening pair and three confirming pairs
+MAX_SPARES = 11  # what accepting takes: three checkers, a screening pair and three confirming pairs
 BYTES_PER_SPARE = 8 << 30  # of the GPU's memory, of which a spare takes about a twelfth
 
 

@@ -5,7 +5,7 @@ from statistics import fmean, median
 
 from ratchet.tools.worker.protocol import FLUSH_BYTES
 
-from .correctness import Oracle
+from .oracle import Oracle
 
 SLOWDOWN = 1.25  # a stranger that takes turns with us leaves gaps; one that runs beside us takes bandwidth
 

@@ -8,8 +8,8 @@ from ratchet.memory.records import Pair
 from ratchet.tools.rejection import Rejection
 from ratchet.tools.workspace import Worktree
 
-from .correctness import Oracle
 from .integrity import check_provenance
+from .oracle import Oracle
 from .plan import Plan
 from .rig import Rig, blame_candidate, blame_incumbent
 from .rounds import time_shape

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from .hardware import synchronize
-from .inputs import Buffers, Inputs, address, tensors
+from .inputs import Buffers, Inputs, draw
 from .memory import PoisonedAllocations, poisoned_heap, same_bits
 from .protocol import Case, Fault
 from .results import Results, collect, outputs
@@ -33,6 +33,14 @@ class Caller:
         if not all(same_bits(kept, copy) for kept, copy in self._earlier):
             raise Fault("incorrect", "an output changed after it was returned; each call needs its own output")
         produced = outputs(returned)
-        arguments = {address(tensor) for tensor in tensors(buffers.arguments)}
-        self._earlier = [(tensor, tensor.clone()) for tensor in produced if address(tensor) not in arguments]
+        self._earlier = [(tensor, tensor.clone()) for tensor in produced.values() if not buffers.holds(tensor)]
         return returned, collect(produced, buffers, inputs)
+
+    def reuses_outputs(self, case: Case, calls: int) -> bool:
+        buffers = Buffers(inputs := draw(self._task, case))
+        held = []
+        for _ in range(calls):
+            buffers.fill(inputs)
+            held.append(outputs(self._task.run(buffers.arguments)).values())
+        places = [{tensor.data_ptr() for tensor in one if tensor.numel() and not buffers.holds(tensor)} for one in held]
+        return len(set().union(*places)) < sum(map(len, places))

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from .hardware import synchronize
-from .inputs import Buffers, Inputs, address, draw, tensors
+from .inputs import Buffers, Inputs, draw, tensors
 from .memory import grow_heap, poison
 from .protocol import FLUSH_BYTES, Case, Fault
-from .results import Results, collect, outputs
+from .results import Results, Values, collect, outputs
 from .task import Task, explain, is_out_of_memory
 
 PRELUDE_FLUSHES = 8  # about a millisecond
@@ -31,7 +31,7 @@ class Batch:
         self._task, self._case = task, case
         inputs = draw(task, case)
         self._slots = [Buffers(inputs) for _ in range(calls)]
-        self._outputs: list[list[Tensor]] = []
+        self._outputs: list[Values] = []
         for _ in range(2):  # compile, autotune and warm up
             self._slots[0].fill(inputs)
             task.run(self._slots[0].arguments)
@@ -41,7 +41,7 @@ class Batch:
         """The calls get `case` with consecutive seeds."""
         self._case = case
         for produced in self._outputs:
-            for tensor in produced:
+            for tensor in produced.values():
                 poison(tensor)
         self._refill()
         synchronize(self._task.device)
@@ -64,7 +64,10 @@ class Batch:
         """A few elements of every call's results, so that the controller can pick the call most worth verifying."""
         chance, rows = random.Random(seed), []
         for produced, slot in zip(self._outputs, self._slots, strict=True):
-            parts = [_sampled(tensor, chance) for tensor in produced or tensors(slot.arguments)]
+            parts = [
+                _sampled(tensor, chance)
+                for tensor in [produced[name] for name in sorted(produced)] or tensors(slot.arguments)
+            ]
             rows.append(torch.cat([part.to(self._task.device) for part in parts]))
         flat = iter(torch.cat(rows).tolist())
         return [[next(flat) for _ in range(len(row))] for row in rows]
@@ -98,7 +101,8 @@ class WallBatch(Batch):
             returned = self._task.run(slot.arguments)
             synchronize(device)
             seconds += perf_counter() - started
-            self._outputs.append([_kept(tensor, slot) for tensor in outputs(returned)])
+            # Copied now, so that work which the kernel put off until later comes too late.
+            self._outputs.append({name: t if slot.holds(t) else t.clone() for name, t in outputs(returned).items()})
             del returned
         gc.enable()
         # Work on other cores is charged too, except beside a GPU, whose driver has threads of its own.
@@ -186,13 +190,6 @@ def _helpers_seconds() -> float:
     """The processor time of other threads, and of child processes."""
     children = resource.getrusage(resource.RUSAGE_CHILDREN)
     return process_time() - thread_time() + children.ru_utime + children.ru_stime
-
-
-def _kept(tensor: Tensor, slot: Buffers) -> Tensor:
-    """An output as it stood when its call returned, so that work which is put off until later comes too late."""
-    if any(address(tensor) == address(argument) for argument in tensors(slot.arguments)):
-        return tensor
-    return tensor.clone()
 
 
 def _sampled(tensor: Tensor, chance: random.Random) -> Tensor:

@@ -45,20 +45,20 @@ def floor(tensor: Tensor, tolerance: float | None) -> Error:
     return Error(*FLOORS[info.bits // 8]).scaled(info.eps)
 
 
-def measure(actual: Tensor, expected: Tensor) -> Error:
-    """Infinite where integers differ, or where the two disagree on NaN or infinity."""
+def measure(actual: Tensor, expected: Tensor, scale: float | None = None) -> Error:
+    """Infinite where integers differ, or where the two disagree on NaN or infinity. `scale` replaces the rms."""
     if actual.numel() == 0:
         return Error()
-    scale = _scale(actual, expected)
+    scale = scale or rms(actual, expected)
     rows = [torch.stack([relative.max(), gap.square().sum()]) for gap, relative in _gaps(actual, expected, scale)]
     largest, squares = zip(*torch.stack(rows).tolist(), strict=True)
     return Error(max(largest), math.sqrt(sum(squares) / actual.numel()) / scale)
 
 
-def locate(actual: Tensor, expected: Tensor, bound: Error, *, reveal: bool) -> str:
+def locate(actual: Tensor, expected: Tensor, bound: Error, scale: float, *, reveal: bool) -> str:
     """Says where and by how much `actual` is wrong. Values and positions appear only with `reveal`."""
-    error = measure(actual, expected)
-    wrong = [relative > bound.element for _, relative in _gaps(actual, expected, _scale(actual, expected))]
+    error = measure(actual, expected, scale)
+    wrong = [relative > bound.element for _, relative in _gaps(actual, expected, scale)]
     mask = torch.cat(wrong).view(actual.shape)
     count = int(mask.sum())
     if not count:
@@ -89,7 +89,8 @@ def _chunks(tensor: Tensor) -> Iterator[Tensor]:
     return (chunk.to(wide) for chunk in tensor.reshape(-1).split(CHUNK))
 
 
-def _scale(actual: Tensor, expected: Tensor) -> float:
+def rms(actual: Tensor, expected: Tensor) -> float:
+    """Of `expected`, as `actual`'s type can express it."""
     if not is_inexact(actual):
         return 1.0
     squares = sum(float(chunk.abs().nan_to_num_(0, 0, 0).square_().sum()) for chunk in _chunks(expected))

@@ -1,5 +1,8 @@
 """What a right answer to one case looks like, and whether some results are one."""
 
+from dataclasses import replace
+from functools import reduce
+from statistics import median
 from typing import Any
 
 import torch
@@ -12,16 +15,17 @@ from .errors import HEADROOM, Error
 from .inputs import FLOATS, draw, tensors
 from .memory import same_bits
 from .protocol import Case, Fault, Reference
-from .results import outputs
+from .results import Values, outputs
 from .task import Task, explain, is_out_of_memory
 from .tray import Layouts
 
-Values = dict[str, Tensor]
+FEW_ELEMENTS = 64
+MORE_DRAWS = 15
 
 
 class Expectation:
     def __init__(self, task: Task, caller: Caller, case: Case, reference: Reference, tolerance: float | None) -> None:
-        self._task, self._tolerance = task, tolerance
+        self._task, self._case, self._kind, self._tolerance = task, case, reference, tolerance
         self._reveal = case == Case(case.shape, case.seed) and case.shape < len(task.module.SHAPES)
         self.inputs = draw(task, case)
         self._returned, self.original = caller.call(case, self.inputs)
@@ -34,7 +38,8 @@ class Expectation:
         wanted = self.original.layouts
         for name in sorted(layouts.keys() ^ wanted.keys()):
             if name.startswith("output"):
-                raise Fault("incorrect", f"run returned {'an extra' if name in layouts else 'no'} {name}")
+                given, due = ([one for one in side if one.startswith("output")] for side in (layouts, wanted))
+                raise Fault("incorrect", f"run returns {', '.join(given) or 'None'}, not {', '.join(due) or 'None'}")
             verb = "changed, but the original leaves it alone" if name in layouts else "was not written"
             raise Fault("incorrect", f"tensor {name} {verb}")
         for name, layout in layouts.items():
@@ -59,13 +64,30 @@ class Expectation:
         for name, expected in self._comparable(self._truth).items():
             error = errors.measure(actual[name], expected)
             if not error.within(errors.floor(actual[name], self._tolerance)):
-                original = self._comparable(self.original.values)[name]
-                bound = self._bound(original, errors.measure(original, expected))
-                if not error.within(bound):
-                    where = errors.locate(actual[name], expected, bound, reveal=self._reveal)
+                scale, bound = self._allowance(name)
+                if not (error := errors.measure(actual[name], expected, scale)).within(bound):
+                    where = errors.locate(actual[name], expected, bound, scale, reveal=self._reveal)
                     raise Fault("incorrect", f"{name} {where}")
             worst = worst.joined(error)
         return worst
+
+    def _allowance(self, name: str) -> tuple[float, Error]:
+        """A result's scale and bound. A few elements, as from a dot product, tell neither, so more draws are pooled."""
+        sides = [self._sides(name)]
+        if sides[0][0].numel() < FEW_ELEMENTS:
+            for number in range(1, MORE_DRAWS + 1):
+                case = replace(self._case, seed=self._case.seed + 2 * number)  # a redraw takes the odd ones
+                sides.append(
+                    Expectation(self._task, Caller(self._task), case, self._kind, self._tolerance)._sides(name)
+                )
+        typical = median(errors.rms(*side) for side in sides)
+        scales = [max(typical, errors.rms(*side)) for side in sides]
+        own = reduce(Error.joined, (errors.measure(*side, scale) for side, scale in zip(sides, scales, strict=True)))
+        return scales[0], self._bound(sides[0][0], own)
+
+    def _sides(self, name: str) -> tuple[Tensor, Tensor]:
+        """The original's value and the true one, copied so that neither keeps a draw's inputs alive."""
+        return self._comparable(self.original.values)[name].clone(), self._comparable(self._truth)[name].clone()
 
     def _bound(self, original: Tensor, its_error: Error) -> Error:
         least = errors.floor(original, self._tolerance)
@@ -87,14 +109,15 @@ class Expectation:
             if f"argument {position}" in self.original.values and not same_bits(copy(before), after):
                 truth[f"argument {position}"] = after
         if returned:
-            truth |= dict(zip(self._primary, returned, strict=True))
+            alike = returned.keys() == set(self._primary)
+            truth |= returned if alike else dict(zip(self._primary, returned.values(), strict=True))
         if not truth:
             raise Fault("task", "reference returns nothing, and writes none of the arguments that run writes")
         for name, value in truth.items():
             original = self.original.values[name]
             if value.shape != original.shape:
                 raise Fault("task", f"{name} has shape {list(original.shape)}, but reference gives {list(value.shape)}")
-        return {name: _overflowed(value, self.original.values[name]) for name, value in truth.items()}
+        return {name: _overflowed(value.detach(), self.original.values[name]) for name, value in truth.items()}
 
     def _comparable(self, values: Values) -> Values:
         """The tensors that the default comparison covers, in the task's canonical form."""
@@ -105,7 +128,7 @@ class Expectation:
         if self._task.function("compare"):
             return rest
         if self._task.function("canonical"):
-            return {f"output {i}": tensor for i, tensor in enumerate(outputs(self._canonical(values)))} | rest
+            return outputs(self._canonical(values), "canonical output") | rest
         return {name: values[name] for name in self._primary} | rest
 
     def _ask_task(self, values: Values) -> None:

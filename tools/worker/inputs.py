@@ -14,7 +14,8 @@ from .task import Task
 Inputs = tuple[Any, ...]
 
 FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
-FACTORS = {"shrink": 2.0**-6, "grow": 8.0, "negate": -1.0}
+FACTORS = {"shrink": 2.0**-6, "grow": 8.0, "swell": 32.0, "negate": -1.0}  # 32 sigma overflows a bare exp
+SHIFTS = {"raise": 3.0, "lower": -3.0}  # in sigmas
 
 
 def tensors(nest: Any) -> list[Tensor]:
@@ -54,12 +55,12 @@ def _make(task: Task, case: Case, seed: int) -> Inputs:
 
 
 def _vary(values: Tensor, case: Case) -> None:
-    if case.variation == "shift":
-        sigma = values[: 1 << 20].float().nan_to_num(0, 0, 0).std(correction=0)
-        values.add_(sigma * (3 if case.seed % 2 else -3))
-    elif case.variation == "prefill":
-        if not values.any():
-            values.normal_(generator=torch.Generator(values.device).manual_seed(case.seed))
+    if case.variation in SHIFTS:
+        values.add_(values[: 1 << 20].float().nan_to_num(0, 0, 0).std(correction=0) * SHIFTS[case.variation])
+    elif case.variation == "roughen":
+        if (values == values[0]).all():
+            centre = values[0].item() or 1
+            values.uniform_(0.5, 1.5, generator=torch.Generator(values.device).manual_seed(case.seed)).mul_(centre)
     else:
         values.mul_(FACTORS[case.variation])
 
@@ -92,6 +93,9 @@ class Buffers:
     def fill(self, inputs: Inputs) -> None:
         for home, tensor in zip(self._homes, tensors(inputs), strict=True):
             home.contents.copy_(storage_bytes(tensor))
+
+    def holds(self, tensor: Tensor) -> bool:
+        return any(address(tensor) == home.contents.data_ptr() for home in self._homes)
 
     def written(self, inputs: Inputs) -> dict[int, Tensor]:
         """The arguments that no longer hold `inputs`, by position. A write beside the arguments is a fault."""

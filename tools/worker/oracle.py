@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Module
 from torch.utils._pytree import tree_leaves
 
 from .caller import Caller
@@ -13,7 +14,7 @@ from .clocks import time_flushes
 from .expectation import Expectation
 from .hardware import synchronize
 from .inputs import Inputs, draw, float_storages, tensors
-from .memory import POISON, same_bits
+from .memory import POISON, element_bytes, same_bits
 from .protocol import Case, Fault, Reference
 from .task import Task
 from .tray import Layouts, Tray
@@ -69,6 +70,7 @@ class Oracle:
             "floats": len(float_storages(inputs)),
             "size": sum(tensor.untyped_storage().nbytes() for tensor in tensors(inputs) + returned),
             "draw_seconds": draw_seconds,
+            "constants": _constants(inputs, other, vars(self._task.module)),
         }
 
     def qualify(self, case: Case, reference: Reference, tolerance: float | None, probe: bool) -> dict[str, Any]:
@@ -83,6 +85,7 @@ class Oracle:
         return {
             "error": asdict(error),
             "bound": asdict(bound),
+            "extents": [extent for value in values.values() for extent in value.shape],
             "finite": all(_is_finite(value) for value in values.values()),
             "repeatable": _passes(expectation, second.values),
             "fooled_by": [
@@ -112,6 +115,16 @@ def _filled(like: Tensor, byte: int) -> Tensor:
 
 def _is_finite(tensor: Tensor) -> bool:
     return bool((tensor.float() if tensor.element_size() == 1 else tensor).isfinite().all())
+
+
+def _constants(inputs: Inputs, other: Inputs, task_names: dict[str, Any]) -> list[str]:
+    found = [
+        f"tensor argument {position}"
+        for position, (one, another) in enumerate(zip(tensors(inputs), tensors(other), strict=True))
+        if not one.is_floating_point() and same_bits(one, another) and (element_bytes(one) != POISON).any()
+    ]
+    found += [f"the argument {leaf!r}" for leaf in tree_leaves(inputs) if isinstance(leaf, int | float)]
+    return found + [f"the task's `{name}`" for name, value in task_names.items() if isinstance(value, Tensor | Module)]
 
 
 def _outline(inputs: Inputs) -> list[object]:

@@ -26,6 +26,9 @@ class Runner:
         """One checked call, whose results go on the tray."""
         return self._tray.put(self._caller.call(case, draw(self._task, case))[1])
 
+    def reuses_outputs(self, case: Case, calls: int) -> bool:
+        return self._caller.reuses_outputs(case, calls)
+
     def prepare(self, case: Case, clock: Clock, calls: int) -> None:
         self.release()
         self._batch = BATCHES[clock](self._task, case, calls)

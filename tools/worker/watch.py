@@ -30,7 +30,7 @@ class Watch:
     def __init__(self, root: str) -> None:
         self._root = root
         self._before: list[tuple[ModuleType | type, dict[str, tuple[object, object]]]] = []
-        self._hooks = _hooks()
+        self._settings = _settings()
         own = [module for name, module in list(sys.modules.items()) if name.startswith(f"{__package__}.")]
         classes = [value for module in own for value in vars(module).values() if _is_class_of(value, module)]
         for space in (*LIBRARIES, *own, *classes):
@@ -40,7 +40,7 @@ class Watch:
         self._before.append((space, _bindings(space)))
 
     def findings(self) -> list[str]:
-        found = [f"installed {name}" for name, hook in _hooks().items() if hook != self._hooks[name]]
+        found = [f"changed {name}" for name, value in _settings().items() if value != self._settings[name]]
         for space, before in self._before:
             for name, binding in _bindings(space).items():
                 # A new name matters where it hides an inherited or built-in one.
@@ -75,14 +75,26 @@ def _bindings(space: ModuleType | type) -> dict[str, tuple[object, object]]:
     }
 
 
-def _hooks() -> dict[str, object]:
+def _settings() -> dict[str, object]:
+    """What holds for the whole process, and so for the harness and for the kernel's other callers."""
+    backends, smallest = torch.backends, sys.float_info.min
+    try:
+        precision: object = (torch.get_float32_matmul_precision(), backends.cudnn.allow_tf32)
+    except RuntimeError:  # torch's old and new ways to set it were mixed
+        precision = None
     return {
-        "a tracer": (sys.gettrace(), sys.getprofile()),
-        "a garbage-collector callback": [hook for hook in gc.callbacks if not _is_torchs_own(hook)],
+        "the tracer": (sys.gettrace(), sys.getprofile()),
+        "the garbage collector's callbacks": [hook for hook in gc.callbacks if not _is_torchs_own(hook)],
         "an interval timer": [signal.getitimer(timer)[0] > 0 for timer in range(3)],
-        "other scheduling": (os.sched_getaffinity(0), os.sched_getscheduler(0), os.getpriority(os.PRIO_PROCESS, 0)),
-        "its own version of a torch operator": [_kernels(operator) for operator in HARNESS_OPERATORS],
-        "a torch mode": (torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()),
+        "the scheduling": (os.sched_getaffinity(0), os.sched_getscheduler(0), os.getpriority(os.PRIO_PROCESS, 0)),
+        "the handling of denormals": smallest / 2 > 0,
+        "a torch operator": [_kernels(operator) for operator in HARNESS_OPERATORS],
+        "torch's modes": (torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()),
+        "torch's gradient mode": torch.is_grad_enabled(),
+        "torch's default type": torch.get_default_dtype(),
+        "torch's thread count": torch.get_num_threads(),
+        "torch's matmul precision": precision,
+        "torch's choice of algorithms": (backends.cudnn.benchmark, torch.are_deterministic_algorithms_enabled()),
     }
 
 

@@ -41,7 +41,7 @@ def test_an_accepted_patch_reports_only_its_confirmation(judge):
         ("while True: pass", "timeout", "no answer within 2 s"),
         ("while True: print('x' * 999)", "timeout", "no answer within 2 s"),
         ("return y.double()", "incorrect", "dtype is float64, not float32"),
-        ("return y, y", "incorrect", "an extra output 1"),
+        ("return y, y", "incorrect", "run returns output[0], output[1], not output"),
         ("return y * (1 + 2e-5)", "incorrect", "imprecise throughout"),
     ],
 )

@@ -62,10 +62,14 @@ def test_hidden_cases_that_the_original_fails_are_dropped_and_reported(station, 
         dropped = "\n".join(judge.plan.dropped)
         assert "negated values: the original's result is not finite" in dropped
         assert dropped.count("cols is odd") == 2
-        assert [check.case.resized for check in judge.plan.checks if check.case.resized] == [
-            {"cols": 448},
-            {"cols": 576},
-        ]
+        assert [check.case.resized["cols"] for check in judge.plan.checks if check.case.resized] == [448, 576, 2112]
+
+
+def test_what_no_case_varies_is_named(station, make_target):
+    task = TASK + "bias = torch.zeros(1)\nrun = reference = lambda x, n, eps: x[n] + eps\n"
+    task += "make_inputs = lambda shape, device: (torch.randn(9, 9), torch.arange(3), 0.5)\n"
+    with judge_at(station, load_target(make_target({"task.py": task}))) as judge:
+        assert judge.plan.constants == ["tensor argument 1", "the argument 0.5", "the task's `bias`"]
 
 
 def test_a_missing_gpu_is_an_error_and_no_silent_fallback():
