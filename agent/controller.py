@@ -87,7 +87,8 @@ class Controller:
         self._folder.end_iteration(iteration, experiment, judge.take_log())
         self._history.record(experiment)
         self._save()
-        self._view.say(f"Iteration {iteration.number}: {verdict.headline}: {experiment.summary}\n  {verdict.detail}")
+        title = f"Iteration {iteration.number}: {verdict.headline}: {experiment.summary}"
+        self._view.say("\n  ".join([title, verdict.detail, *verdict.warnings]))
 
     def _measure_overall(self) -> None:
         try:

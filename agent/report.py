@@ -42,6 +42,7 @@ def summary(run: Run) -> str:
         f"Run {run.status}: {run.accepted} of {run.iterations} attempts accepted in {run.seconds:.0f} s ({run.usage})."
     )
     lines = [counts, run.note, headline(run), f"Apply the patches: {apply_command(run)}" if run.wins else ""]
+    lines += [f"Warning, iteration {win.iteration}: {text}" for win in run.wins for text in win.verdict.warnings]
     return "\n".join([*filter(None, lines), f"Report: {run.run_dir / 'report.html'}"])
 
 

@@ -130,6 +130,7 @@ def commit_message(experiment: Experiment) -> str:
         f"Measured on {setting.hardware.name}, by the {setting.clock} clock: {verdict.detail}.", 72
     )
     parts = [subject, hypothesis, evidence, textwrap.indent(per_shape(verdict.timing), "  ")]
+    parts += [textwrap.fill(f"Warning: {warning}", 72) for warning in verdict.warnings]
     return "\n\n".join([*parts, f"Proposed-by: {experiment.proposer}\n"]).replace("\0", "")
 
 

@@ -51,6 +51,7 @@ def hidden_checks(task: Declarations, surveys: list[Survey], fixed: list[str]) -
             if min(resized.values()) > 0:
                 text = f"on a hidden shape like {describe_shape(task.shapes[index])}, but {change}"
                 checks.append(Check(Case(index, resized=resized), text, stage))
+    checks.append(Check(Case(0, variation="pad"), "on arguments that are slices of wider tensors", "advisory"))
     declared = range(len(task.shapes), len(task.shapes) + len(task.hidden_shapes))
     return checks + [Check(Case(index), "on one of the task's hidden shapes") for index in declared]
 

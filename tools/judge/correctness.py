@@ -50,13 +50,21 @@ class Examiner:
             with self._rig.station.hold(alone=False):
                 self._rig.workspace.test(tree)
 
-    def check_far(self, tree: Worktree) -> None:
-        """Distant shapes, each of which may need a compile; a verdict spends that only on a promising patch."""
+    def check_far(self, tree: Worktree) -> list[str]:
+        """Distant shapes, each of which may need a compile; a verdict spends that only on a promising patch.
+
+        Returns warnings about layouts that the original handles but that the task never asks for.
+        """
         self._rig.progress("checking distant shapes")
         with self._worker(tree) as worker:
             self._run(worker, self._plan.checks_of("far"))
             if REUSES_OUTPUTS not in self._plan.habits and reuses_outputs(worker, self._plan):
                 raise Rejection("incorrect", "an output lies where an earlier one still does; each call needs its own")
+            try:
+                self._run(worker, self._plan.checks_of("advisory"))
+            except CheckFailed as failure:
+                return [f"Unlike the original, it fails {failure.check.description}: it assumes contiguous memory."]
+        return []
 
     def check_as_timed(self, tree: Worktree) -> list[tuple[Check, float]]:
         """The hidden cases again, made as timed calls are, since a kernel can tell the two ways apart.

@@ -76,7 +76,7 @@ def warnings(
 
 def describe_plan(plan: Plan, hardware: Hardware) -> list[str]:
     """What preflight found, a line at a time."""
-    hidden = len(plan.checks) - len(plan.shapes)
+    hidden = len(plan.checks_of("near") + plan.checks_of("far"))
     against = {"fp64": "the reference in fp64", "native": "the reference", "original": "the original"}[plan.reference]
     return [
         f"{hardware.name}, {plan.clock} clock: gains from about {plan.detectable_gain:.1%} can be proved.",

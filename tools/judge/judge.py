@@ -93,15 +93,9 @@ class Judge:
             verdict = Verdict(reason=rejection.reason, detail=str(rejection))
         return verdict.model_copy(update={"seconds": time.monotonic() - started})
 
-    def test(self, commit: str) -> NumericalError:
-        """Every hidden and visible case, and the op test. Raises a Rejection at the first failure."""
-
-        def run(tree: Worktree) -> NumericalError:
-            error = self._check_first(tree)
-            self._examiner.check_far(tree)
-            return error
-
-        return self._with_candidate(commit, run)
+    def test(self, commit: str) -> tuple[NumericalError, list[str]]:
+        """Every case, and the op test. Returns the error and any warnings, or raises at the first failure."""
+        return self._with_candidate(commit, lambda tree: (self._check_first(tree), self._examiner.check_far(tree)))
 
     def bench(self, commit: str, activity: str = "timing") -> Timing:
         """One screening pair, whose timed calls are verified. It guides a search, and proves nothing."""
@@ -147,8 +141,9 @@ class Judge:
         error, min_gain = self._check_first(tree), self.target.config.min_gain
         pairs = self._pairs(tree, 1, "screening")
         reason: Reason = "not_faster"
+        advice = []
         if rule.is_promising(self._summarise(pairs), min_gain):
-            self._examiner.check_far(tree)
+            advice = self._examiner.check_far(tree)
             reason, pairs = self._confirm(tree, screen=pairs)
         hidden_seconds = self._examiner.check_as_timed(tree) if reason == "faster" else []
         timing, canary = self._summarise(pairs), self._timer.canary
@@ -159,7 +154,7 @@ class Judge:
             samples=pairs,
             error=error,
             original_error=self.plan.original_error,
-            warnings=warnings(timing, self.plan, hidden_seconds, canary.bandwidth if canary else None),
+            warnings=advice + warnings(timing, self.plan, hidden_seconds, canary.bandwidth if canary else None),
         )
 
     def _check_first(self, tree: Worktree) -> NumericalError:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, PositiveFloat, ValidationInfo, field_vali
 from ratchet.memory.records import NumericalError, Shape
 from ratchet.tools.worker.protocol import Case, Clock, Reference
 
-Stage = Literal["visible", "near", "far"]
+Stage = Literal["visible", "near", "far", "advisory"]
 SHAPES_EXAMPLE = '[{"rows": 128, "cols": 4096}]'
 
 

@@ -69,7 +69,11 @@ class Scout:
             original_error=error,
             bound=bound,
             checks=visible + [check for check, flaw in zip(hidden, flaws, strict=True) if not flaw],
-            dropped=[f"{check.description}: {flaw}" for check, flaw in zip(hidden, flaws, strict=True) if flaw],
+            dropped=[
+                f"{check.description}: {flaw}"
+                for check, flaw in zip(hidden, flaws, strict=True)
+                if flaw and check.stage != "advisory"
+            ],
             constants=[name for name in surveys[0].constants if all(name in s.constants for s in surveys)],
             sizes=[survey.size for survey in surveys],
             max_calls=[

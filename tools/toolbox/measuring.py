@@ -19,10 +19,11 @@ PROFILE_ROWS = 8
 def run_op_test(attempt: Attempt, arguments: Arguments) -> str:
     """Builds the draft, and runs the judge's correctness checks, hidden ones included, and the project's own test."""
     judge = attempt.judge
-    error, plan = judge.test(attempt.draft), judge.plan
-    passed = f"Passed all {len(plan.checks)} checks{' and the op test' if judge.target.config.test else ''}."
+    (error, advice), plan = judge.test(attempt.draft), judge.plan
+    passed = f"Passed the checks{' and the op test' if judge.target.config.test else ''}."
     limits = f"original: {plan.original_error.element:.2g}; allowed: {plan.bound.element:.2g}"
-    return f"{passed} Largest relative error: {error.element:.2g} ({limits})."
+    warnings = "".join(f"\nThe reviewer would be warned, so mend this too. {line}" for line in advice)
+    return f"{passed} Largest relative error: {error.element:.2g} ({limits}).{warnings}"
 
 
 def bench(attempt: Attempt, arguments: Arguments) -> str:

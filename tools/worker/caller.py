@@ -20,10 +20,11 @@ class Caller:
 
     def call(self, case: Case, inputs: Inputs) -> tuple[object, Results]:
         """Returns the nest that `run` returned, and the results."""
-        if self._buffers and self._buffers[0] == (case.shape, case.resized):
+        layout = (case.shape, case.resized, case.variation == "pad")
+        if self._buffers and self._buffers[0] == layout:
             self._buffers[1].fill(inputs)
         else:
-            self._buffers = ((case.shape, case.resized), Buffers(inputs))
+            self._buffers = (layout, Buffers(inputs))
         buffers = self._buffers[1]
         with poisoned_heap(self._task.device), PoisonedAllocations(guard=True) as allocations:
             returned = self._task.run(buffers.arguments)

@@ -1,5 +1,6 @@
 """What a right answer to one case looks like, and whether some results are one."""
 
+import math
 from dataclasses import replace
 from functools import reduce
 from statistics import median
@@ -33,6 +34,9 @@ class Expectation:
         # What the task's hooks call `outputs`: the returned tensors or, for a kernel that works in place, the written.
         self._primary = [name for name in names if name.startswith("output")] or names
         self._truth = self.original.values | ({} if reference == "original" else self._reference(reference))
+        if reference == "original" and case.variation == "pad":  # an original that ignores strides is no reference
+            plain = replace(case, variation="plain")
+            self._truth |= Caller(task).call(plain, draw(task, plain))[1].values
 
     def check_layouts(self, layouts: Layouts) -> None:
         wanted = self.original.layouts
@@ -73,8 +77,9 @@ class Expectation:
 
     def _allowance(self, name: str) -> tuple[float, Error]:
         """A result's scale and bound. A few elements, as from a dot product, tell neither, so more draws are pooled."""
-        sides = [self._sides(name)]
-        if sides[0][0].numel() < FEW_ELEMENTS:
+        sides, spread = [self._sides(name)], 1.0
+        if (count := sides[0][0].numel()) < FEW_ELEMENTS:
+            spread += 3 / math.sqrt(count)  # the norm of a few errors scatters about the norm of many
             for number in range(1, MORE_DRAWS + 1):
                 case = replace(self._case, seed=self._case.seed + 2 * number)  # a redraw takes the odd ones
                 sides.append(
@@ -83,7 +88,8 @@ class Expectation:
         typical = median(errors.rms(*side) for side in sides)
         scales = [max(typical, errors.rms(*side)) for side in sides]
         own = reduce(Error.joined, (errors.measure(*side, scale) for side, scale in zip(sides, scales, strict=True)))
-        return scales[0], self._bound(sides[0][0], own)
+        bound = self._bound(sides[0][0], own)
+        return scales[0], replace(bound, norm=bound.norm * spread)
 
     def _sides(self, name: str) -> tuple[Tensor, Tensor]:
         """The original's value and the true one, copied so that neither keeps a draw's inputs alive."""
@@ -92,7 +98,7 @@ class Expectation:
     def _bound(self, original: Tensor, its_error: Error) -> Error:
         least = errors.floor(original, self._tolerance)
         # An original that is infinitely wrong on this draw earns a candidate no slack.
-        return least.joined(its_error.scaled(HEADROOM)) if its_error.element < float("inf") else least
+        return least.joined(its_error.scaled(HEADROOM)) if its_error.element < math.inf else least
 
     def _reference(self, reference: Reference) -> Values:
         def copy(tensor: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ Inputs = tuple[Any, ...]
 
 FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 FACTORS = {"shrink": 2.0**-6, "grow": 8.0, "swell": 32.0, "negate": -1.0}  # 32 sigma overflows a bare exp
+PADDING = 64  # elements, so that rows stay aligned
 SHIFTS = {"raise": 3.0, "lower": -3.0}  # in sigmas
 
 
@@ -32,6 +33,8 @@ def draw(task: Task, case: Case) -> Inputs:
         second = float_storages(_make(task, case, case.seed + 1))
         for values, others in zip(float_storages(inputs)[: case.redrawn], second, strict=False):
             values.copy_(others)
+    if case.variation == "pad":
+        return tuple(tree_map_only(Tensor, _padded, inputs))
     if case.variation == "poke":
         _poke(inputs, random.Random(case.seed))
     elif case.variation != "plain":
@@ -63,6 +66,14 @@ def _vary(values: Tensor, case: Case) -> None:
             values.uniform_(0.5, 1.5, generator=torch.Generator(values.device).manual_seed(case.seed)).mul_(centre)
     else:
         values.mul_(FACTORS[case.variation])
+
+
+def _padded(tensor: Tensor) -> Tensor:
+    """The same values as a slice of a wider tensor."""
+    if tensor.dim() < 2 or tensor.dtype not in FLOATS or not tensor.is_contiguous() or tensor.requires_grad:
+        return tensor
+    wider = tensor.new_full((*tensor.shape[:-1], tensor.shape[-1] + PADDING), torch.nan)
+    return wider[..., :-PADDING].copy_(tensor)
 
 
 def _poke(inputs: Inputs, chance: random.Random) -> None:

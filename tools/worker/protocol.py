@@ -8,7 +8,7 @@ OUTSIDE_OPERATORS = "(outside torch operators: native code and Python)"
 
 Clock = Literal["graph", "events", "wall"]
 Reference = Literal["fp64", "native", "original"]
-Variation = Literal["plain", "poke", "shrink", "grow", "swell", "negate", "raise", "lower", "roughen"]
+Variation = Literal["plain", "poke", "shrink", "grow", "swell", "negate", "raise", "lower", "roughen", "pad"]
 FaultKind = Literal["build_failed", "crashed", "timeout", "incorrect", "tampered", "task", "harness"]
 
 

@@ -58,11 +58,22 @@ def test_a_rejection_gives_no_hidden_value_away(judge):
     assert not any(character.isdigit() for character in verdict.detail.partition("AssertionError")[2])
 
 
+def test_the_reviewer_is_warned_of_what_the_task_does_not_demand(judge):
+    code = (
+        "    if x.shape[1] % 2: import time; time.sleep(0.05)\n"
+        "    return torch.sin(x.as_strided(x.shape, (x.shape[1], 1))) * 2\n"
+    )
+    verdict = judged(judge, "    for _ in", code + "    for _ in")
+    assert verdict.accepted
+    assert "assumes contiguous memory" in verdict.warnings[0]
+    assert any(warning.startswith("Slow on a hidden shape") for warning in verdict.warnings)
+
+
 def test_compiling_does_not_count_as_hanging(judge):
     step = "time.sleep(0.5); tempfile.mkstemp(dir=os.environ['TRITON_CACHE_DIR'])"
     compiles = f"import os, tempfile, time\nfor _ in range(6): {step}\n"
     commit = replace_text(judge.repository, judge.incumbent, "kernel.py", "import torch\n", f"import torch\n{compiles}")
-    assert judge.test(commit).element < 1e-6
+    assert judge.test(commit)[0].element < 1e-6
 
 
 def test_target_code_sees_no_credentials(judge):
