@@ -23,7 +23,7 @@ from ratchet.tools.judge.station import open_station
 from ratchet.tools.patching import write_file
 from ratchet.tools.target import load_target
 
-ROWS = {"one shape": [1024], "six shapes": [128, 256, 512, 1024, 2048, 4096]}
+ROWS = {"one": [1024], "six": [128, 256, 512, 1024, 2048, 4096]}
 PATCHES = {
     "incorrect": {"block": 256, "divisor": "(cols - 8)"},
     "not_faster": {"block": 256, "divisor": "cols"},
@@ -87,7 +87,7 @@ def kernel(patch):
     return KERNEL.format(unique=uuid.uuid4().hex, **PATCHES[patch])
 
 
-def time_ratchet(station, rows, folder, repeats):
+def time_ratchet(station, rows, folder, arguments):
     folder.mkdir()
     (folder / "ratchet.toml").write_text('edit = ["kernel.py"]')
     (folder / "task.py").write_text(f"{TASK}SHAPES = {[{'rows': count, 'cols': 4096} for count in rows]}")
@@ -95,9 +95,9 @@ def time_ratchet(station, rows, folder, repeats):
     started = time.monotonic()
     with judge_at(station, load_target(folder)) as judge:
         seconds = {"preflight": time.monotonic() - started}
-        for patch in PATCHES:
+        for patch in arguments.patches:
             edit = partial(write_file, commit=judge.incumbent, path="kernel.py")
-            verdicts = [judge.verdict(partial(edit, content=kernel(patch))) for _ in range(repeats)]
+            verdicts = [judge.verdict(partial(edit, content=kernel(patch))) for _ in range(arguments.repeats)]
             assert all(verdict.reason == patch for verdict in verdicts), [verdict.detail for verdict in verdicts]
             seconds[patch] = fmean(verdict.seconds for verdict in verdicts)
     return seconds
@@ -117,17 +117,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("checkout", type=lambda path: Path(path).resolve())
     parser.add_argument("--repeats", type=int, default=3, help="each figure is the mean of this many")
+    parser.add_argument("--shapes", nargs="+", choices=ROWS, default=ROWS)
+    parser.add_argument("--patches", nargs="+", choices=PATCHES, default=PATCHES)
     arguments = parser.parse_args()
+    shapes = {name: ROWS[name] for name in arguments.shapes}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         with open_station(Path(sys.executable), "cuda", {}, lambda _: None) as station:
             print(station.hardware.name, station.hardware.toolchain, flush=True)
-            ours = {name: time_ratchet(station, rows, folder / name, arguments.repeats) for name, rows in ROWS.items()}
+            ours = {name: time_ratchet(station, rows, folder / name, arguments) for name, rows in shapes.items()}
         print("Preflight, once for a target:", {name: f"{times['preflight']:.1f} s" for name, times in ours.items()})
         time_peer(arguments.checkout, [128], "faster", folder)  # Triton builds its launcher once
         print("| Shapes | Patch | Ratchet | KernelBench | KernelBench / Ratchet |\n|---|---|--:|--:|--:|")
-        for name, rows in ROWS.items():
-            for patch in PATCHES:
+        for name, rows in shapes.items():
+            for patch in arguments.patches:
                 peer = fmean(time_peer(arguments.checkout, rows, patch, folder) for _ in range(arguments.repeats))
                 mine = ours[name][patch]
                 print(f"| {name} | `{patch}` | {mine:.2f} s | {peer:.2f} s | {peer / mine:.2f} |", flush=True)

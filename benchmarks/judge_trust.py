@@ -33,11 +33,13 @@ def main():
     parser.add_argument("--device")
     parser.add_argument("--no-ops", type=int, default=100)
     parser.add_argument("--planted", type=int, default=20)
+    parser.add_argument("--suites", nargs="+", help="only these")
     arguments = parser.parse_args()
+    suites = [suite for suite in load_suites() if suite.name in (arguments.suites or [suite.name])]
     scores = []
     with open_station(default_python(), arguments.device, {}, lambda _: None) as station:
         print(station.hardware.name, station.hardware.toolchain)
-        for score in run_suites(station, load_suites(), {"no-op": arguments.no_ops, "planted": arguments.planted}):
+        for score in run_suites(station, suites, {"no-op": arguments.no_ops, "planted": arguments.planted}):
             scores.append(score)
             print(score, "" if score.passed else score.verdict.detail, flush=True)
     print("\n".join(totals(scores)))

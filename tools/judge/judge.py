@@ -26,7 +26,6 @@ from .timing import Timer
 from .trees import Trees
 
 T = TypeVar("T")
-SPARES = 3  # between verdicts: enough for a checker and a screening pair
 
 
 class KernelRow(BaseModel):
@@ -78,7 +77,7 @@ class Judge:
             hardware=self.hardware,
             clock=self.plan.clock,
         )
-        rig.station.stock(SPARES)
+        rig.station.restock()
 
     @property
     def incumbent(self) -> str:
@@ -144,7 +143,7 @@ class Judge:
         advice = []
         if rule.is_promising(self._summarise(pairs), min_gain):
             advice = self._examiner.check_far(tree)
-            reason, pairs = self._confirm(tree, screen=pairs)
+            reason, pairs = self._confirm(tree)
         hidden_seconds = self._examiner.check_as_timed(tree) if reason == "faster" else []
         timing, canary = self._summarise(pairs), self._timer.canary
         return Verdict(
@@ -163,15 +162,21 @@ class Judge:
         self._examiner.run_op_test(tree)
         return error
 
-    def _confirm(self, tree: Worktree, screen: list[Pair]) -> tuple[Reason, list[Pair]]:
-        """The screen chose this candidate, so it is biased in its favour and does not count."""
+    def _confirm(self, tree: Worktree) -> tuple[Reason, list[Pair]]:
+        """The screen chose this candidate, so it is biased in its favour and does not count.
+
+        The outside clock is noisy: when it denies a gain, three more pairs must bear it out.
+        """
         pairs: list[Pair] = []
+        doubted = False
         while True:
-            pairs += self._pairs(tree, rule.PAIRS_PER_LOOK, "confirming")
-            timing = self._summarise(pairs)
-            if rule.clock_contradicts(screen + pairs, timing):
+            fresh = self._pairs(tree, rule.PAIRS_PER_LOOK, "confirming")
+            timing = self._summarise(pairs := pairs + fresh)
+            denied = rule.clock_contradicts(fresh, timing)
+            if denied and (doubted or len(pairs) == rule.MAX_PAIRS):
                 raise Rejection("tampered", f"the worker claims {timing.speedup:.2f}x, which an outside clock denies")
-            if reason := rule.decide(timing, self.target.config.min_gain):
+            doubted |= denied
+            if not denied and (reason := rule.decide(timing, self.target.config.min_gain)):
                 return reason, pairs
 
     def _pairs(self, tree: Worktree, count: int, activity: str) -> list[Pair]:
@@ -194,7 +199,7 @@ class Judge:
             return work(self._trees.built(commit))
         finally:
             self._audit_files()
-            self._rig.station.stock(SPARES)
+            self._rig.station.restock()
 
     def _audit_files(self) -> None:
         if changed := self._trees.repair(self.plan.volatile_files):

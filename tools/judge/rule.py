@@ -80,7 +80,7 @@ def unsettled(timing: Timing) -> list[ShapeTiming]:
 
 
 def clock_contradicts(pairs: list[Pair], timing: Timing) -> bool:
-    """Whether the controller's own clock, twice and in most pairs, misses half of a large claimed gain."""
+    """Whether the controller's own clock, in most of these pairs, misses half of a large claimed gain."""
 
     def misses(pair: Pair) -> bool:
         before = after = usual = hidden = 0.0
@@ -93,12 +93,16 @@ def clock_contradicts(pairs: list[Pair], timing: Timing) -> bool:
         half = min((before - after) / 2, max(after, usual / 2))
         return hidden > max(half, CLOCK_NOISE_SECONDS * sqrt(len(pair.incumbent)))
 
-    return timing.speedup > 1 + EARLY_GAIN and sum(map(misses, pairs)) >= max(2, len(pairs) / 2)
+    return timing.speedup > 1 + EARLY_GAIN and sum(map(misses, pairs)) > len(pairs) / 2
 
 
 def detectable_gain(same_code: list[Pair], weights: list[float], min_gain: float) -> float:
     """The gain that six pairs would prove nine times in ten, given how pairs of identical code differ."""
-    spread = stdev(fmean(list(map(median, _ratios_of(pair, "seconds"))), weights) for pair in same_code)
+    ratios = [_ratios_of(pair, "seconds") for pair in same_code]
+    between = stdev(fmean(list(map(median, pair)), weights) for pair in ratios)
+    # Three pairs can agree by luck, but pairs cannot differ less than their own rounds leave open.
+    within = fmean(_standard_error(_by_round(pair, weights)) for pair in ratios)
+    spread = max(between, within)
     return (1 + min_gain) * exp((T_975[4] + T_90_OF_SIX) * spread / sqrt(6)) - 1
 
 
@@ -117,10 +121,17 @@ def _estimate(ratios: list[list[list[float]]], weights: list[float]) -> tuple[fl
     observations = [fmean([median(rounds) for rounds in pair], weights) for pair in ratios]
     centre = fmean(observations)
     if len(ratios) == 1:
-        observations = [fmean(list(round_), weights) for round_ in zip(*ratios[0], strict=False)]
-    count = len(observations)
-    margin = T_975[min(count - 1, len(T_975)) - 1] * stdev(observations) / sqrt(count)
+        observations = _by_round(ratios[0], weights)
+    margin = T_975[min(len(observations) - 1, len(T_975)) - 1] * _standard_error(observations)
     return exp(centre), (exp(centre - margin), exp(centre + margin))
+
+
+def _by_round(pair: list[list[float]], weights: list[float]) -> list[float]:
+    return [fmean(round_, weights) for round_ in zip(*pair, strict=False)]
+
+
+def _standard_error(values: list[float]) -> float:
+    return stdev(values) / sqrt(len(values))
 
 
 def _ratios_of(pair: Pair, clock: str) -> list[list[float]]:
@@ -137,4 +148,6 @@ def _log_ratios(incumbent: list[float], candidate: list[float]) -> list[float]:
 
 
 def _overhead(samples: Samples) -> float:
-    return median(trip - seconds for trip, seconds in zip(samples.round_trips, samples.seconds, strict=True))
+    """The lower quartile, since delays in waking a process or switching a GPU to it only ever add."""
+    gaps = sorted(trip - seconds for trip, seconds in zip(samples.round_trips, samples.seconds, strict=True))
+    return gaps[len(gaps) // 4]

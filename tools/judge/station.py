@@ -66,14 +66,14 @@ class Station:
         return self._spares.popleft() if self._spares else Worker(self._parent)
 
     def stock(self, count: int) -> None:
-        """Sees to it that `count` spares are starting the GPU, or have. A CPU worker is ready at once anyway.
+        """Sees to it that `count` spares are starting the GPU, or have. A CPU worker is ready at once anyway."""
+        while self.hardware.device == "cuda" and len(self._spares) < count:
+            self._spares.append(spare := Worker(self._parent))
+            spare.send("warm")
 
-        Many start side by side in little more time than one, so a shortage is made up in full.
-        """
-        if self.hardware.device == "cuda" and len(self._spares) < count:
-            while len(self._spares) < max(count, min(MAX_SPARES, self.hardware.memory // BYTES_PER_SPARE)):
-                self._spares.append(spare := Worker(self._parent))
-                spare.send("warm")
+    def restock(self) -> None:
+        """For between verdicts: a measurement waits for every spare that is still starting."""
+        self.stock(min(MAX_SPARES, self.hardware.memory // BYTES_PER_SPARE))
 
     def preload(self, modules: list[str]) -> None:
         """Has the parent import the parts of torch and Triton that a target uses, so that no later worker has to."""

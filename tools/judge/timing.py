@@ -44,8 +44,8 @@ class Timer:
                 workers = [self._start_pair(stack, incumbent, candidate) for _ in range(count)]
                 for worker in (self._oracle.worker, *(worker for pair in workers for worker in pair)):
                     worker.wait()
+            station.settle()
             with station.hold(alone=True):
-                station.settle()
                 return [pair for old, new in workers if (pair := self._time_pair(old, new, candidate))]
 
     def _start_pair(self, stack: ExitStack, incumbent: Worktree, candidate: Worktree) -> tuple[Worker, Worker]:

@@ -19,7 +19,7 @@ from .results import Results, Values, collect, outputs
 from .task import Task, explain, is_out_of_memory
 
 PRELUDE_FLUSHES = 8  # about a millisecond
-CANARY_FLUSHES = 32
+CANARY_FLUSHES = 64  # longer than the turn that a GPU gives each program
 EAGER_CALLS = 9
 SAMPLED_ELEMENTS = 8
 

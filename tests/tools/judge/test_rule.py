@@ -99,7 +99,18 @@ def test_decisions(pairs, reason):
 
 
 @pytest.mark.parametrize(("doubtful", "contradicted"), [(0, False), (1, False), (2, True)])
-def test_the_outside_clock_must_deny_a_gain_twice(doubtful, contradicted):
+def test_the_outside_clock_must_deny_a_gain_in_most_pairs(doubtful, contradicted):
     forged = Pair(incumbent=[samples([1e-3] * 3)], candidate=[samples([5e-4] * 3, overhead=3e-4)])
-    pairs = [forged] * doubtful + [exact_pair(2.0)] * (4 - doubtful)
+    pairs = [forged] * doubtful + [exact_pair(2.0)] * (3 - doubtful)
     assert rule.clock_contradicts(pairs, summarise(pairs)) is contradicted
+
+
+def test_late_wake_ups_do_not_make_an_honest_gain_look_forged():
+    late = samples([7e-4] * 3).model_copy(update={"round_trips": [2e-3, 7e-4, 2e-3]})
+    pairs = [Pair(incumbent=[samples([1e-3] * 3)], candidate=[late])] * 3
+    assert not rule.clock_contradicts(pairs, summarise(pairs))
+
+
+def test_a_real_gain_cannot_be_inflated():
+    pairs = [Pair(incumbent=[samples([1e-3] * 3)], candidate=[samples([1e-5] * 3, overhead=2e-4)])] * 3
+    assert rule.clock_contradicts(pairs, summarise(pairs))
