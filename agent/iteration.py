@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from ratchet.memory.records import Usage
+from ratchet.tools.text import printable
 from ratchet.tools.toolbox import find_tool
 from ratchet.tools.toolbox.attempt import Attempt
 
@@ -28,8 +29,9 @@ class Iteration:
     on_usage: Callable[[Usage], None]
     progress: Callable[[str], None]
     usage: Usage = field(default_factory=Usage)
-    calls: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
-    """The well-formed calls so far."""
+    calls: int = 0
+    """The well-formed ones so far."""
+    recording: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
 
     @property
     def ended(self) -> bool:
@@ -38,8 +40,11 @@ class Iteration:
     def call(self, name: str, arguments: str | dict[str, Any]) -> str:
         tool = find_tool(name)
         parsed = tool.parse(arguments)
-        self.calls.append((name, given := parsed.model_dump(exclude_unset=True)))
+        self.calls += 1
+        self.recording.append((name, given := parsed.model_dump(exclude_unset=True)))
         result = tool.call(self.attempt, parsed)
+        if name == "tune":  # a replay's search may end elsewhere, but the later edits build on this one's result
+            self.recording.append(("apply_patch", {"reset": True, "patch": printable(self.attempt.diff())}))
         self.note(tool=name, arguments=given, result=result)
         return result
 

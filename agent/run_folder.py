@@ -100,7 +100,7 @@ class RunFolder:
         self.write_samples(f"{folder}/samples.json", verdict.samples)
         self.write(f"{folder}/log.txt", log)
         with (self.path / RECORDING_NAME).open("a", encoding="utf-8") as recording:
-            for tool, arguments in iteration.calls:
+            for tool, arguments in iteration.recording:
                 print(
                     RecordedCall(iteration=iteration.number, tool=tool, arguments=arguments).model_dump_json(),
                     file=recording,

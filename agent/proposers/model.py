@@ -36,7 +36,7 @@ class ModelProposer:
         ]
         iteration.note(messages=messages)
         useless = 0
-        while not iteration.ended and len(iteration.calls) < MAX_CALLS:
+        while not iteration.ended and iteration.calls < MAX_CALLS:
             if useless == MAX_USELESS_REPLIES:
                 return f"the model made no valid tool call in {useless} replies"
             iteration.progress("waiting for the model")
@@ -46,20 +46,20 @@ class ModelProposer:
                 return "the model's context was full"
             iteration.charge(usage)
             iteration.note(reply=reply)
-            made = len(iteration.calls)
+            made = iteration.calls
             if calls := reply.get("tool_calls"):
                 known = iteration.attempt.refused
                 messages += [reply, *(_answer(iteration, call, known) for call in calls)]
             elif reply.get("content"):
                 messages += [reply, {"role": "user", "content": render("no_call")}]
-            useless = 0 if len(iteration.calls) > made else useless + 1
+            useless = 0 if iteration.calls > made else useless + 1
         return None
 
 
 def _answer(iteration: Iteration, call: dict[str, Any], known_refusal: object) -> Message:
     """Every call gets a result, or the provider refuses the rest of the conversation."""
     function, attempt = call["function"], iteration.attempt
-    if iteration.ended or len(iteration.calls) >= MAX_CALLS:
+    if iteration.ended or iteration.calls >= MAX_CALLS:
         result = "Not run: the iteration is over."
     elif function.get("name") == "submit" and attempt.refused is not known_refusal and attempt.diff():
         result = "Not submitted: an edit in this reply was refused, so the draft is not what you meant. Mend it first."
@@ -70,6 +70,6 @@ def _answer(iteration: Iteration, call: dict[str, Any], known_refusal: object) -
             result = str(error)
             iteration.note(malformed=dict(function), result=result)
             function["arguments"] = "{}"  # some providers refuse a history that holds invalid JSON
-        if (left := MAX_CALLS - len(iteration.calls)) <= WARN_AT:
+        if (left := MAX_CALLS - iteration.calls) <= WARN_AT:
             result += "\n" + render("few_calls_left", left=left)
     return {"role": "tool", "tool_call_id": call["id"], "content": result}

@@ -90,6 +90,9 @@ def test_the_tuner_speeds_up_the_cpp_example_without_litellm_or_chromadb(tmp_pat
     done, result = run(write_files(tmp_path / "target", files), tmp_path, PYTHONPATH=str(absent))
     assert (result["status"], result["iterations"], result["accepted"]) == ("completed", 1, 1)
     assert "+#define TILE_N 256" in Path(result["run_dir"], result["patches"][0]).read_text()
+    recording = [json.loads(line) for line in Path(result["run_dir"], "replay.jsonl").read_text().splitlines()]
+    assert [call["tool"] for call in recording] == ["tune", "apply_patch", "submit"]
+    assert "+#define TILE_N 256" in recording[1]["arguments"]["patch"]
     assert "keywords only" in done.stderr and "\x1b" not in done.stderr
 
 

@@ -138,6 +138,10 @@ class Judge:
         if not self.repository.changed(self.incumbent, tree.commit):
             raise Rejection("bad_patch", "the patch changes nothing")
         error, min_gain = self._check_first(tree), self.target.config.min_gain
+        if self.plan.interpreted:
+            raise Rejection(
+                "inconclusive", "it passes the first checks, but Triton's interpreter cannot tell its speed"
+            )
         pairs = self._pairs(tree, 1, "screening")
         reason: Reason = "not_faster"
         advice = []

@@ -68,6 +68,8 @@ class Plan:
     """The bytes of each shape's arguments and outputs."""
     max_calls: list[int]
     """How many calls of each shape fit a batch's memory and refill budgets."""
+    interpreted: bool
+    """Triton runs under its interpreter, whose times say nothing about a kernel."""
     clock: Clock = "wall"
     seconds: list[float] = field(default_factory=list)
     """The incumbent's last known time for each shape. It sizes batches, and is never compared."""

@@ -50,7 +50,8 @@ class Scout:
         task = self._declarations()
         visible = visible_checks(task.shapes)
         surveys = [self._survey(check) for check in visible]
-        self._rig.station.preload(list(self._oracle().ask("loaded", Loaded).modules))
+        modules = list(self._oracle().ask("loaded", Loaded).modules)
+        self._rig.station.preload(modules)
         reference, trials = self._choose_reference(task, visible)
         error = bound = NumericalError()
         for check, trial in zip(visible, trials, strict=True):
@@ -76,12 +77,8 @@ class Scout:
             ],
             constants=[name for name in surveys[0].constants if all(name in s.constants for s in surveys)],
             sizes=[survey.size for survey in surveys],
-            max_calls=[
-                max(
-                    1, min(MAX_CALLS, BATCH_BYTES[device] // (s.size + 1), int(REFILL_SECONDS[device] / s.draw_seconds))
-                )
-                for s in surveys
-            ],
+            max_calls=[_max_calls(survey, device) for survey in surveys],
+            interpreted=device == "cpu" and "triton.runtime.interpreter" in modules,
         )
 
     def _declarations(self) -> Declarations:
@@ -164,6 +161,11 @@ class Scout:
         if self._worker is None:
             self._worker = self._life.enter_context(self._rig.worker(self._original, lambda fault: fault, oracle=True))
         return self._worker
+
+
+def _max_calls(survey: Survey, device: str) -> int:
+    by_memory, by_time = BATCH_BYTES[device] // (survey.size + 1), int(REFILL_SECONDS[device] / survey.draw_seconds)
+    return max(1, min(MAX_CALLS, by_memory, by_time))
 
 
 def _collapses(trial: Trial, known: list[Trial]) -> bool:

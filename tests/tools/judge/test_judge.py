@@ -69,6 +69,15 @@ def test_the_reviewer_is_warned_of_what_the_task_does_not_demand(judge):
     assert any(warning.startswith("Slow on a hidden shape") for warning in verdict.warnings)
 
 
+def test_nothing_is_accepted_under_tritons_interpreter(station, make_target):
+    task = TASK + "import sys\nsys.modules['triton.runtime.interpreter'] = torch\n"
+    with judge_at(station, load_target(make_target({"task.py": task}))) as interpreted:
+        assert [judged(interpreted, *edit).reason for edit in [("= 8", "= 1"), ("* 2", "* 3")]] == [
+            "inconclusive",
+            "incorrect",
+        ]
+
+
 def test_compiling_does_not_count_as_hanging(judge):
     step = "time.sleep(0.5); tempfile.mkstemp(dir=os.environ['TRITON_CACHE_DIR'])"
     compiles = f"import os, tempfile, time\nfor _ in range(6): {step}\n"
