@@ -19,6 +19,9 @@ def kernel_table(task: Task, case: Case) -> list[dict[str, Any]]:
     task.run(arguments)
     synchronize(task.device)
     on_gpu = task.device == "cuda"
+    if not on_gpu:
+        with profile(activities=[ProfilerActivity.CPU]), record_function(OUTSIDE_OPERATORS):
+            task.run(arguments)  # the profiler's own start-up would pass for the kernel's time
     with profile(activities=[ProfilerActivity.CUDA if on_gpu else ProfilerActivity.CPU]) as profiler:
         for _ in range(CALLS):
             with record_function(OUTSIDE_OPERATORS):
