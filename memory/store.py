@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from .errors import RatchetError
 from .records import Experiment
 
@@ -51,7 +53,11 @@ class Store:
             rows = [
                 database.execute("SELECT record FROM experiments WHERE number = ?", (n,)).fetchone() for n in numbers
             ]
-        return [Experiment.model_validate_json(row[0]) for row in rows if row]
+        try:
+            return [Experiment.model_validate_json(row[0]) for row in rows if row]
+        except ValidationError as error:
+            mend = "upgrade Ratchet, or set RATCHET_HOME elsewhere"
+            raise RatchetError(f"{self.path} holds an experiment that cannot be read; {mend}") from error
 
     def matching(self, query: str, limit: int) -> list[int]:
         """The best keyword matches, best first."""

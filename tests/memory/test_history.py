@@ -67,6 +67,14 @@ def test_a_newer_or_damaged_history_is_left_alone(filled):
     assert path.read_text() == "not a database" * 99
 
 
+def test_an_unreadable_experiment_is_a_clear_error(home):
+    store = Store(home)
+    with closing(sqlite3.connect(store.path)) as database, database:
+        database.execute("INSERT INTO experiments VALUES (1, 'x', '{}')")
+    with pytest.raises(RatchetError, match="cannot be read"):
+        store.get([1])
+
+
 def test_a_version_1_history_opens_whole(home):
     home.mkdir()
     with closing(sqlite3.connect(home / "history.sqlite")) as database:
