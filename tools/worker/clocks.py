@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .hardware import synchronize
 from .inputs import Buffers, Inputs, draw, tensors
-from .memory import grow_heap, poison
+from .memory import grow_heap, poison, scatter_heap
 from .protocol import FLUSH_BYTES, Case, Fault
 from .results import Results, Values, collect, outputs
 from .task import Task, explain, is_out_of_memory
@@ -110,6 +110,7 @@ class WallBatch(Batch):
 
     def _refill(self) -> None:
         self._outputs = []
+        self._ballast = scatter_heap()
         self._waiting = [self._draw(position) for position in range(len(self._slots))]
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import random
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -105,6 +106,18 @@ def keep_freed_memory() -> None:
 def grow_heap(size: int) -> None:
     """Takes the page faults now that calls would otherwise take on the clock."""
     torch.full((min(size, 256 << 20) + (8 << 20),), POISON, dtype=torch.uint8)
+
+
+def scatter_heap() -> list[object]:
+    """Random allocations, to be held for a while, so that what follows lands somewhere new.
+
+    Forked workers inherit one heap, and the lengths of their paths then decide its layout. Left alone, that gives the
+    same code a bias of up to 20% which every fresh process repeats.
+    """
+    chance = random.SystemRandom()
+    sizes = [int(2 ** chance.uniform(4, 18)) for _ in range(64)]
+    blocks: list[object] = [torch.empty(size, dtype=torch.uint8) for size in sizes]
+    return chance.sample(blocks, len(blocks) // 2)
 
 
 def _mallopt(option: int, value: int) -> None:
