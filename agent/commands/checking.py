@@ -1,4 +1,4 @@
-"""What each command does, once its arguments are parsed. Each returns the exit code."""
+"""What `ratchet check` and `ratchet selftest` do."""
 
 import json
 import textwrap
@@ -6,6 +6,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+from ratchet.agent.view import View
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.history import History, default_home
 from ratchet.memory.records import Experiment
@@ -17,37 +18,6 @@ from ratchet.tools.selftest.scorecard import run_suites, totals
 from ratchet.tools.selftest.suite import load_suites
 from ratchet.tools.target import default_python, load_target
 from ratchet.tools.text import decode, printable
-from ratchet.tools.toolbox.reading import card
-
-from .controller import Controller
-from .iteration import Proposer
-from .report import summary
-from .run_folder import Run, RunFolder
-from .view import View, harmless
-
-EXIT_CODES = {"completed": 0, "failed": 1, "stopped": 130}
-
-
-def run(path: Path, proposer: Proposer, *, iterations: int, device: str | None, runs_dir: Path, as_json: bool) -> int:
-    target = load_target(path)
-    with (
-        View(stderr=as_json) as view,
-        closing(History(default_home(), view.say)) as history,
-        open_judge(target, device, view.progress) as judge,
-    ):
-        folder = RunFolder(runs_dir, target.name)
-        folder.write("preflight.log", judge.take_log())
-        state = view.run = Run(
-            run_dir=folder.path,
-            target=target.folder,
-            proposer=proposer.name,
-            planned_iterations=iterations,
-            setting=judge.setting,
-            preflight=describe_plan(judge.plan, judge.hardware),
-        )
-        Controller(judge, proposer, history, folder, state, view).run()
-    print(state.model_dump_json(exclude={"experiments"}) if as_json else harmless(summary(state)))
-    return EXIT_CODES[state.status]
 
 
 def check(path: Path, patch_files: list[Path], *, device: str | None, as_json: bool) -> int:
@@ -86,16 +56,6 @@ def selftest(*, device: str | None, no_ops: int, planted: int, only: list[str], 
             view.result(score.model_dump_json(exclude={"verdict": {"samples"}}) if as_json else str(score))
         (view.say if as_json else view.result)("\n".join(totals(scores)))
     return 0 if all(score.passed for score in scores) else 1
-
-
-def search_history(query: str, *, limit: int, as_json: bool) -> int:
-    with closing(History(default_home(), View(stderr=True).say)) as history:
-        found = history.search(query, limit)
-    if as_json:
-        print(json.dumps([e.model_dump(mode="json", exclude={"verdict": {"samples"}}) for e in found]))
-    else:
-        print(harmless("\n".join(map(card, found))) or f"No experiment in {default_home()} is like that.")
-    return 0
 
 
 def _read_patch(file: Path) -> str:

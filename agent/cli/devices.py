@@ -1,0 +1,5 @@
+"""Commands about this machine."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands that read profiler output."""
+
+import typer
+
+app = typer.Typer()

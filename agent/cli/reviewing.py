@@ -1,0 +1,5 @@
+"""Commands for the morning after a run."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,1 @@
+"""What each command does, once its arguments are parsed. Each returns the exit code."""
