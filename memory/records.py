@@ -21,10 +21,15 @@ Reason = Literal[
     "crashed",
     "timeout",
 ]
+Origin = Literal["incumbent", "warm_start", "near_misses", "restructuring"]
 
 
 def describe_shape(shape: Shape) -> str:
     return " ".join(f"{key}={value}" for key, value in shape.items()) or "the only shape"
+
+
+def _new_id() -> str:
+    return uuid4().hex[:12]
 
 
 class Record(BaseModel):
@@ -102,7 +107,13 @@ class Verdict(Record):
     """The candidate's largest error on the visible shapes."""
     original_error: NumericalError | None = None
     warnings: list[str] = []
+    checks: list[str] = []
+    """What the candidate passed, in words for a reviewer."""
     samples: list[Pair] = []
+    fingerprint: str = ""
+    """Equal for verdicts on the same candidate, incumbent, target and kind of device."""
+    recalled: str | None = None
+    """The experiment whose verdict this repeats. Nothing was measured for it."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -158,10 +169,10 @@ class Setting(Record):
 
 
 class Experiment(Record):
-    """One judged attempt. `summary` and `hypothesis` are the proposer's words; `verdict` is measured."""
+    """One judged attempt. `summary`, `hypothesis` and `lesson` are the proposer's words; `verdict` is measured."""
 
     version: Literal[1] = 1
-    id: str = Field(default_factory=lambda: uuid4().hex[:12])
+    id: str = Field(default_factory=_new_id)
     created: datetime = Field(default_factory=lambda: datetime.now(UTC))
     run: str | None = None
     iteration: int | None = None
@@ -174,8 +185,33 @@ class Experiment(Record):
     hypothesis: str = ""
     diff: str
     diagnosis: str = ""
+    """The incumbent's profile."""
+    limiter: str = ""
+    """What that profile found to limit the incumbent."""
+    diagnosis_after: str = ""
+    """The candidate's profile, if it was accepted."""
+    isa: str = ""
+    """How the candidate's machine code differs from the incumbent's."""
     verdict: Verdict
     usage: Usage = Usage()
+    lesson: str = ""
+    """The model's opinion, written after the verdict."""
+    origin: Origin = "incumbent"
+    """What the draft started from."""
+    builds_on: list[str] = []
+    """The experiments whose patches it started with."""
+    restructuring: bool = False
+    """The proposer asked to carry on from this draft, should it be correct but not yet faster."""
+    objection: str | None = None
+    """Why a reviewer rejected the patch, whatever the judge found. None unless one did."""
+    supersedes: str | None = None
+    """The experiment that this one corrects, and replaces in every search."""
+    imported: bool = False
+    """It came from a file, so nothing in it is trusted."""
+
+    def corrected(self, **changes: object) -> "Experiment":
+        """History is append-only, so a correction is a new experiment."""
+        return self.model_copy(update={"id": _new_id(), "supersedes": self.id, **changes})
 
     def search_text(self) -> str:
         changed = [line[1:].strip() for line in self.diff.splitlines() if line[:1] in "+-" and line[1:2] not in "+-"]
