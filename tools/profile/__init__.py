@@ -1,0 +1,1 @@
+"""From profiler evidence to a diagnosis."""
