@@ -19,6 +19,7 @@ from ratchet.memory.errors import RatchetError
 
 CONFIG_NAME = "ratchet.toml"
 Text = Annotated[str, Field(min_length=1)]
+BaselineKind = Literal["eager", "compiled", "roofline"]
 
 
 class Config(BaseModel):
@@ -42,6 +43,7 @@ class Config(BaseModel):
     min_gain: float = Field(0.01, ge=0.01, lt=1, examples=["0.02"])
     objective: Literal["device", "latency"] = Field("device", examples=['"latency"'])
     knobs: dict[str, Annotated[list[int], Field(min_length=1)]] = Field({}, examples=["{ BLOCK = [64, 128, 256] }"])
+    baselines: list[BaselineKind] | None = Field(None, examples=['["eager", "compiled", "roofline"]'])
     env: dict[str, str] = Field({}, examples=['{ AITER_TRITON_ONLY = "1" }'])
 
     @field_validator("edit")

@@ -1,0 +1,30 @@
+from ratchet.tools.baselines import mean_us, measure_baselines
+from ratchet.tools.judge.judge import judge_at
+from ratchet.tools.target import load_target
+from tests.support import TASK
+
+# The kernel makes eight passes where the reference makes one, and the reference breaks under torch.compile.
+BROKEN_COMPILER = """
+def flops(shape):
+    return 2e9 if shape["rows"] == 65 else 0
+
+
+SHAPES.append({"rows": 65, "cols": 512})
+torch.compile = None
+"""
+
+
+def test_baselines_stand_beside_the_incumbent_and_a_failure_is_a_note(station, make_target):
+    config = 'edit = ["kernel.py"]\nfixed = ["rows", "cols"]\n'
+    target = load_target(make_target({"task.py": TASK + BROKEN_COMPILER, "ratchet.toml": config}))
+    with judge_at(station, target) as judge:
+        bound_by_memory, bound_by_flops = baselines = measure_baselines(judge)
+        failed = measure_baselines(judge, ["compiled"])[0]
+        assert measure_baselines(judge, []) == []
+    assert bound_by_memory.roofline_us < bound_by_memory.eager_us < bound_by_memory.incumbent_us / 2
+    assert bound_by_flops.roofline_us > 100 * bound_by_memory.roofline_us
+    assert bound_by_memory.torch_us == bound_by_memory.eager_us
+    assert mean_us(baselines, "compiled_us") is None
+    assert "list 'compiled' under `baselines`" in bound_by_memory.notes[0]
+    assert failed.compiled_us is None
+    assert "torch.compile could not be timed: TypeError" in " ".join(failed.notes)
