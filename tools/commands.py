@@ -7,7 +7,7 @@ import select
 import signal
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +15,9 @@ KEPT_BYTES = 64 << 10
 EXCERPT_CHARACTERS = 2500
 COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 COMPILER_ERROR = re.compile(r"\berror\b\s*(#?\w+)?:|undefined reference|^\w*Error\b", re.IGNORECASE)
+# Runs its arguments, and kills their whole group once standard input closes, as it does when Ratchet dies.
+LEASH = """exec 3<&0 </dev/null; (read _ <&3; kill -9 0) >/dev/null 2>&1 &
+echo 1000 2>/dev/null >/proc/self/oom_score_adj; exec "$@" 3<&-"""
 
 
 class Output:
@@ -41,15 +44,21 @@ class Finished:
 
 
 def run_command(
-    command: str, cwd: Path, env: dict[str, str], seconds: float, on_line: Callable[[str], None] = lambda _: None
+    command: str,
+    cwd: Path,
+    env: dict[str, str],
+    seconds: float,
+    on_line: Callable[[str], None] = lambda _: None,
+    *,
+    prefix: Sequence[str] = (),
 ) -> Finished:
     """`on_line` sees all of the output, however much is dropped. Nothing that the command started outlives it."""
     output, partial, deadline = Output(), b"", time.monotonic() + seconds
     with subprocess.Popen(
-        ["/bin/sh", "-c", command],
+        ["/bin/sh", "-c", LEASH, "sh", *prefix, "/bin/sh", "-c", command],
         cwd=cwd,
         env=env,
-        stdin=subprocess.DEVNULL,
+        stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         start_new_session=True,

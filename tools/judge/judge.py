@@ -59,7 +59,7 @@ class Judge:
     """Compares candidates with the incumbent, which is the original until `promote` names another."""
 
     def __init__(self, rig: Rig, stack: ExitStack) -> None:
-        self._rig, self._workspace = rig, rig.workspace
+        self._rig, self.workspace, self.station = rig, rig.workspace, rig.station
         self.repository, self.target, self.hardware = rig.workspace.repository, rig.target, rig.station.hardware
         self._trees = Trees(rig.workspace, rig.progress)
         self._profiles: dict[tuple[str, int], list[KernelRow]] = {}
@@ -87,18 +87,18 @@ class Judge:
         """`patch` makes the candidate's commit. A patch that is refused gets a verdict too."""
         started = time.monotonic()
         try:
-            verdict = self._with_candidate(patch(self.repository), self._judge)
+            verdict = self.with_tree(patch(self.repository), self._judge)
         except Rejection as rejection:
             verdict = Verdict(reason=rejection.reason, detail=str(rejection))
         return verdict.model_copy(update={"seconds": time.monotonic() - started})
 
     def test(self, commit: str) -> tuple[NumericalError, list[str]]:
         """Every case, and the op test. Returns the error and any warnings, or raises at the first failure."""
-        return self._with_candidate(commit, lambda tree: (self._check_first(tree), self._examiner.check_far(tree)))
+        return self.with_tree(commit, lambda tree: (self._check_first(tree), self._examiner.check_far(tree)))
 
     def bench(self, commit: str, activity: str = "timing") -> Timing:
         """One screening pair, whose timed calls are verified. It guides a search, and proves nothing."""
-        return self._summarise(self._with_candidate(commit, lambda tree: self._pairs(tree, 1, activity)))
+        return self._summarise(self.with_tree(commit, lambda tree: self._pairs(tree, 1, activity)))
 
     def profile(self, commit: str, shape: int) -> list[KernelRow]:
         def run(tree: Worktree) -> list[KernelRow]:
@@ -107,7 +107,7 @@ class Judge:
                 return worker.ask("profile", list[KernelRow], case=Case(shape, new_seed()))
 
         if (commit, shape) not in self._profiles:
-            self._profiles[commit, shape] = self._with_candidate(commit, run)
+            self._profiles[commit, shape] = self.with_tree(commit, run)
         return self._profiles[commit, shape]
 
     def names_in_use(self, commit: str) -> set[str]:
@@ -118,7 +118,7 @@ class Judge:
                 cases = [Case(shape, new_seed()) for shape in range(len(self.plan.shapes))]
                 return {name for case in cases for name in worker.ask("trace", list[str], case=case)}
 
-        return self._with_candidate(commit, run)
+        return self.with_tree(commit, run)
 
     def promote(self, commit: str, timing: Timing) -> None:
         """Makes an accepted commit the incumbent."""
@@ -132,7 +132,7 @@ class Judge:
         return self._summarise(pairs), pairs
 
     def take_log(self) -> str:
-        return self._workspace.take_log()
+        return self.workspace.take_log()
 
     def _judge(self, tree: Worktree) -> Verdict:
         if not self.repository.changed(self.incumbent, tree.commit):
@@ -190,8 +190,8 @@ class Judge:
     def _summarise(self, pairs: list[Pair]) -> Timing:
         return rule.summarise(pairs, self.plan.shapes, self.plan.weights)
 
-    def _with_candidate(self, commit: str, work: Callable[[Worktree], T]) -> T:
-        """Trouble that is not the candidate's gets one more try, with a new oracle."""
+    def with_tree(self, commit: str, work: Callable[[Worktree], T]) -> T:
+        """Does `work` on a commit's built worktree. Trouble that is not the candidate's gets one more try."""
         try:
             return self._attempt(commit, work)
         except HarnessError:
