@@ -19,7 +19,8 @@ from .visibility import VARIABLES
 PROBE_SECONDS = 15.0
 AMD_SMI = ("amd-smi list --json", "amd-smi metric --usage --mem-usage --json", "amd-smi process --json")
 ROCM_SMI = "rocm-smi --showuse --showmemuse --showmeminfo vram --showbus --showuniqueid --showproductname --json"
-NVIDIA_SMI = "nvidia-smi --format=csv --query-gpu=index,name,uuid,pci.bus_id,compute_cap,utilization.gpu,memory.used,memory.total"
+NVIDIA_FIELDS = "index,name,uuid,pci.bus_id,compute_cap,utilization.gpu,memory.used,memory.total"
+NVIDIA_SMI = f"nvidia-smi --format=csv --query-gpu={NVIDIA_FIELDS}"
 CUDA_ORDER = """
 import ctypes
 cuda, bus, number = ctypes.CDLL("libcuda.so.1"), ctypes.create_string_buffer(32), 0
