@@ -6,6 +6,7 @@ from ratchet.memory.errors import RatchetError
 from ratchet.memory.history import History
 from ratchet.memory.records import Experiment, Usage
 from ratchet.tools.judge.judge import Judge
+from ratchet.tools.profile.profiling import Profiling
 from ratchet.tools.rejection import HarnessError, Rejection
 from ratchet.tools.toolbox.attempt import Attempt
 from ratchet.tools.tuning.tuner import Tuner
@@ -25,7 +26,7 @@ class Controller:
     ) -> None:
         self._judge, self._proposer, self._history = judge, proposer, history
         self._folder, self._run, self._view = folder, run, view
-        self._tuner = Tuner(judge)
+        self._tuner, self._profiling = Tuner(judge), Profiling(judge)
 
     def run(self) -> None:
         run = self._run
@@ -56,7 +57,7 @@ class Controller:
                 self._view.progress("recalling earlier experiments")
                 brief = write_brief(judge, self._history, run.experiments, diagnosis, run.planned_iterations)
                 transcript = self._folder.begin_iteration(run.iterations + 1, brief=brief, profile=diagnosis)
-                attempt = Attempt(judge, self._tuner, self._history, run.run_dir.name)
+                attempt = Attempt(judge, self._tuner, self._history, run.run_dir.name, self._profiling)
                 iteration = Iteration(run.iterations + 1, brief, attempt, transcript, self._charge, self._view.progress)
                 self._proposer.propose(iteration)
                 return iteration, diagnosis
@@ -82,6 +83,8 @@ class Controller:
         if verdict.accepted and verdict.timing:
             mail = judge.repository.mail(judge.incumbent, attempt.draft, commit_message(experiment))
             run.patches.append(self._folder.add_patch(len(run.patches) + 1, experiment.summary, mail))
+            judge.repository.keep(self._folder.path / "snapshot", attempt.draft, since=judge.incumbent)
+            run.commits.append(attempt.draft)
             judge.promote(attempt.draft, verdict.timing)
         run.experiments.append(experiment)
         self._folder.end_iteration(iteration, experiment, judge.take_log())

@@ -8,19 +8,25 @@ import re
 import textwrap
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, computed_field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, computed_field
 
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.records import Experiment, Pair, Setting, Timing, Usage
+from ratchet.tools import durable
 from ratchet.tools.judge.explain import per_shape
-from ratchet.tools.text import encode
+from ratchet.tools.repository import scratch_repository
+from ratchet.tools.snapshot import MANIFEST, Snapshot
+from ratchet.tools.target import Target, load_target
+from ratchet.tools.text import decode, encode
 
 from .iteration import Iteration
 from .proposers.replay import RECORDING_NAME, RecordedCall
 
 Status = Literal["running", "completed", "stopped", "failed"]
+STATE_NAME = "run.json"
+SNAPSHOT_NAME = "snapshot"
 
 
 class Run(BaseModel):
@@ -42,6 +48,8 @@ class Run(BaseModel):
     overall: Timing | None = None
     """The best against the original, measured after the last iteration."""
     patches: list[str] = []
+    commits: list[str] = []
+    """In the snapshot, one for each patch."""
     experiments: list[Experiment] = []
 
     @property
@@ -66,25 +74,57 @@ class Run(BaseModel):
 
 
 class RunFolder:
-    def __init__(self, runs_dir: Path, name: str) -> None:
-        stem = f"{datetime.now():%Y%m%d-%H%M%S}-{_slug(name)}"
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().resolve()
+
+    @classmethod
+    def create(cls, runs_dir: Path, name: str) -> Self:
+        folder = cls(new_folder(runs_dir, name))
+        (folder.path / "patches").mkdir()
+        return folder
+
+    def load(self) -> Run:
+        """The verdicts come without their raw samples."""
+        file = self.path / STATE_NAME
+        if not file.is_file():
+            raise RatchetError(f"{self.path} is no run: it has no {STATE_NAME}. `ratchet status` lists the runs")
         try:
-            runs_dir.mkdir(parents=True, exist_ok=True)
-            for suffix in itertools.chain([""], (f"-{number}" for number in itertools.count(2))):
-                self.path = runs_dir.resolve() / f"{stem}{suffix}"
-                with contextlib.suppress(FileExistsError):
-                    self.path.mkdir()
-                    break
-        except OSError as error:
-            raise RatchetError(f"cannot make a run folder in {runs_dir} ({error.strerror}); set --runs-dir") from error
-        (self.path / "patches").mkdir()
-        self.write(".gitignore", "*\n")  # so a run inside a checkout shows up neither in git nor in a snapshot
+            run = Run.model_validate_json(file.read_bytes())
+        except ValidationError as error:
+            raise RatchetError(f"{file} is damaged, or from a newer Ratchet; restore it, or upgrade") from error
+        run.run_dir = self.path
+        return run
+
+    def save(self, run: Run) -> None:
+        samples = {"experiments": {"__all__": {"verdict": {"samples"}}}}
+        self.write(STATE_NAME, run.model_dump_json(indent=2, exclude=samples))
 
     def write(self, name: str, text: str) -> None:
-        """A reader sees the old file or the new, never half of one."""
-        scratch = self.path / f"{name}.partial"
-        scratch.write_bytes(encode(text))
-        scratch.replace(self.path / name)
+        durable.write(self.path / name, encode(text))
+
+    def take_snapshot(self, target: Target) -> Snapshot:
+        with scratch_repository(target) as repository:
+            return repository.save(self.path / SNAPSHOT_NAME, self.path.parent.glob(f"*/{SNAPSHOT_NAME}"))
+
+    def snapshot(self, run: Run) -> Snapshot:
+        """A run from release 0.1 has none. It gets one here, and `commits`, if its target's files are unchanged."""
+        folder = self.path / SNAPSHOT_NAME
+        if (folder / MANIFEST).exists():
+            return Snapshot(folder)
+        with scratch_repository(load_target(run.target)) as repository:
+            if run.experiments and run.experiments[0].base_commit != repository.original:
+                raise RatchetError(
+                    f"{self.path} kept no snapshot, and the files of {run.target} have changed since it began. "
+                    "Put them back as they were, or apply its patches and start a new run"
+                )
+            folder.mkdir(exist_ok=True)
+            commits = [repository.original]
+            for name in run.patches:
+                commits.append(repository.apply_mail(commits[-1], decode((self.path / name).read_bytes())))
+                repository.keep(folder, commits[-1], since=commits[-2])
+            run.commits = commits[1:]
+            self.save(run)
+            return repository.save(folder)
 
     def begin_iteration(self, number: int, *, brief: str, profile: str) -> Path:
         """Returns where its transcript goes."""
@@ -114,10 +154,20 @@ class RunFolder:
         self.write(name, mail)
         return name
 
-    def save(self, run: Run) -> None:
-        self.write(
-            "run.json", run.model_dump_json(indent=2, exclude={"experiments": {"__all__": {"verdict": {"samples"}}}})
-        )
+
+def new_folder(runs_dir: Path, name: str) -> Path:
+    stem = f"{datetime.now():%Y%m%d-%H%M%S}-{_slug(name)}"
+    try:
+        runs_dir.mkdir(parents=True, exist_ok=True)
+        for suffix in itertools.chain([""], (f"-{number}" for number in itertools.count(2))):
+            path = runs_dir.resolve() / f"{stem}{suffix}"
+            with contextlib.suppress(FileExistsError):
+                path.mkdir()
+                break
+    except OSError as error:
+        raise RatchetError(f"cannot make a run folder in {runs_dir} ({error.strerror}); set --runs-dir") from error
+    (path / ".gitignore").write_text("*\n")  # so a run inside a checkout shows up neither in git nor in a snapshot
+    return path
 
 
 def commit_message(experiment: Experiment) -> str:

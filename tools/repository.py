@@ -3,15 +3,22 @@
 The user's folder is only ever read. Drafts are made and read through git alone, so no path can lead out of the tree.
 """
 
-from collections.abc import Mapping
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 
 from ratchet.memory.errors import RatchetError
 
+from . import durable
 from .git import git
-from .rejection import Rejection
+from .rejection import HarnessError, Rejection
+from .snapshot import Manifest, Snapshot, link_twin, pack_path
 from .target import Target
+from .text import encode
 
 Changes = Mapping[str, str | None]
 """New contents by path; None deletes the file."""
@@ -19,21 +26,44 @@ Changes = Mapping[str, str | None]
 REGULAR_MODES = ("100644", "100755")
 VERBATIM = "* -text -eol -filter -ident -working-tree-encoding\n"
 NEVER_COPIED = ("__pycache__/", ".venv/", ".env", ".env.*")
+PRIVATE = re.compile(
+    r"(^|/)(\.env([._-][^/]*)?|[^/]*\.(env|pem|key|p12|pfx)|\.(envrc|netrc|npmrc|pypirc|pgpass|git-credentials)"
+    r"|id_(rsa|dsa|ecdsa|ed25519)|\.?(secrets?|credentials)(\.(json|toml|ya?ml|ini|txt))?|\.(ssh|aws|gnupg|kube)/.*)$",
+    re.IGNORECASE | re.DOTALL,
+)
+"""Files that tend to hold credentials. A build may need a tracked one, but no proposer sees or changes it."""
 LANGUAGES = {".hip": "hip", ".cu": "cuda", ".cuh": "cuda", ".cpp": "c++", ".cc": "c++", ".hpp": "c++", ".c": "c"}
 
 
 class Repository:
-    def __init__(self, target: Target, folder: Path) -> None:
+    def __init__(self, target: Target, folder: Path, snapshot: Snapshot | None = None) -> None:
+        """Holds the commits of `snapshot`, or else the target's files as they are now."""
         self.target, self.folder = target, folder
         self.modes = lru_cache(maxsize=8)(self._modes)
-        self.prefix = git(target.repo, "rev-parse", "--show-prefix").rstrip("\n") if _is_tracked(target.repo) else ""
+        self.prefix = snapshot.prefix if snapshot else _prefix(target.repo)
         """Where `repo` lies within the user's own repository."""
         folder.mkdir()
         git(folder, "init", "--bare", "--template=")
         (folder / "info").mkdir()
         (folder / "info" / "attributes").write_text(VERBATIM)
-        self.original = self._snapshot()
+        self.original = self._unpack(snapshot) if snapshot else self._snapshot()
         self._check_globs()
+
+    def save(self, folder: Path, others: Iterable[Path] = ()) -> Snapshot:
+        """Keeps the original in `folder`. It takes no room if one of the `others`, snapshots too, has the same."""
+        folder.mkdir(exist_ok=True)
+        if not link_twin(folder, self.original, others):
+            self.keep(folder, self.original)
+        return Snapshot.create(folder, Manifest(target=self.target, original=self.original, prefix=self.prefix))
+
+    def keep(self, folder: Path, commit: str, since: str | None = None) -> None:
+        """Adds a commit to the snapshot in `folder`, which has `since` already."""
+        revisions = f"{commit}\n" + (f"^{since}\n" if since else "")
+        options = ("--revs", "--compression=1", "--window=0")  # quick, and about a fifth of the size
+        name = git(self.folder, "pack-objects", *options, "export", stdin=revisions).strip()
+        durable.copy(self.folder / f"export-{name}.pack", pack_path(folder, commit))
+        for file in self.folder.glob("export-*"):
+            file.unlink()
 
     def read(self, commit: str, path: str) -> str | None:
         return git(self.folder, "cat-file", "blob", f"{commit}:{path}") if path in self.modes(commit) else None
@@ -54,8 +84,9 @@ class Repository:
         )
 
     def grep(self, commit: str, pattern: str, under: str) -> list[str]:
-        found = git(self.folder, "grep", "-nIE", "-e", pattern, commit, "--", *filter(None, [under]), check=False)
-        return [line.removeprefix(f"{commit}:") for line in found.splitlines()]
+        found = git(self.folder, "grep", "-znIE", "-e", pattern, commit, "--", *filter(None, [under]), check=False)
+        matches = re.findall(rf"{commit}:([^\0]*)\0(\d+)\0(.*)\n", found)
+        return [f"{path}:{line}:{text.rstrip()}" for path, line, text in matches if not PRIVATE.search(path)]
 
     def commit(self, parent: str, changes: Changes) -> str:
         """Refuses the commit if what really changed, whatever a patch's headers said, is protected."""
@@ -76,11 +107,37 @@ class Repository:
             self.check_editable(parent, path)
         return commit
 
+    def rebase(self, base: str, commit: str, onto: str) -> tuple[str, bool]:
+        """Carries the change from `base` to `commit` over to `onto`, and says whether it merged.
+
+        If it clashes with what `onto` changed, the result has the files of `commit`: it replaces the other change.
+        """
+        merged: dict[str, str | None] = {}
+        for path in self.changed(base, commit):
+            old, ours, theirs = (self.read(side, path) for side in (base, commit, onto))
+            if theirs in (old, ours):
+                merged[path] = ours
+            elif None not in (old, ours, theirs) and (text := self._merge(ours, old, theirs)):
+                merged[path] = text
+            else:
+                return self.commit(onto, {path: self.read(commit, path) for path in self.changed(onto, commit)}), False
+        return self.commit(onto, merged), True
+
+    def apply_mail(self, parent: str, mail: str) -> str:
+        """The reverse of `mail`."""
+        index, depth = str(self.folder / "draft-index"), 1 + self.prefix.count("/")
+        git(self.folder, "read-tree", parent, GIT_INDEX_FILE=index)
+        git(self.folder, "apply", "--cached", f"-p{depth}", stdin=mail, GIT_INDEX_FILE=index)
+        tree = git(self.folder, "write-tree", GIT_INDEX_FILE=index).strip()
+        return git(self.folder, "commit-tree", tree, "-p", parent, "-m", "Draft").strip()
+
     def check_editable(self, commit: str, path: str) -> None:
         parts = path.split("/")
         if {"", "..", ".git"} & {part.lower() for part in parts} or not self.target.may_edit(path):
             allowed = ", ".join(self.target.config.edit)
             raise Rejection("protected", f"{path} is protected. A patch may change {allowed}, but no test or task.")
+        if PRIVATE.search(path):
+            raise Rejection("protected", f"{path} is protected, since files of that name hold credentials.")
         if self.modes(commit).get(path, REGULAR_MODES[0]) not in REGULAR_MODES:
             raise Rejection("protected", f"{path} is a symbolic link, which a patch may not change or write through.")
 
@@ -102,7 +159,27 @@ class Repository:
 
     def _modes(self, commit: str) -> dict[str, str]:
         entries = git(self.folder, "ls-tree", "-r", "-z", commit).split("\0")[:-1]
-        return {entry.partition("\t")[2]: entry[:6] for entry in entries}
+        modes = {entry.partition("\t")[2]: entry[:6] for entry in entries}
+        return {path: mode for path, mode in modes.items() if not PRIVATE.search(path)}
+
+    def _merge(self, *texts: str | None) -> str | None:
+        """Takes ours, the base and theirs. Gives None if they clash."""
+        files = [self.folder / f"merge-{number}" for number in range(3)]
+        for file, text in zip(files, texts, strict=True):
+            file.write_bytes(encode(text or ""))
+        try:
+            return git(self.folder, "merge-file", "--stdout", *files)
+        except HarnessError:
+            return None
+
+    def _unpack(self, snapshot: Snapshot) -> str:
+        try:
+            for pack in snapshot.packs:
+                git(self.folder, "index-pack", shutil.copyfile(pack, self.folder / "objects" / "pack" / pack.name))
+            git(self.folder, "cat-file", "-e", snapshot.original)
+        except HarnessError as error:
+            raise RatchetError(f"{snapshot.folder} is damaged; restore it, or start a new run ({error})") from error
+        return snapshot.original
 
     def _snapshot(self) -> str:
         source = self.target.repo
@@ -122,7 +199,8 @@ class Repository:
             names = git(folder, *listing, "--cached")
         else:
             names = git(folder, "--git-dir", self.folder, "--work-tree", folder, *listing)
-        paths = [folder / name for name in dict.fromkeys(names.split("\0")[:-1])]
+        # A submodule that was never checked out lists only itself.
+        paths = [folder / name for name in dict.fromkeys(names.split("\0")[:-1]) if name != "./"]
         environments = tuple(f"{path.parent}/" for path in paths if path.name == "pyvenv.cfg")
         files = []
         for path in paths:
@@ -144,6 +222,17 @@ class Repository:
                 f"name the kernel's source, relative to {target.repo}; the task, the config and the test do not count"
             )
             raise RatchetError(f"{target.config_path}: `edit` matches no file that may be patched; {mend}")
+
+
+@contextmanager
+def scratch_repository(target: Target, snapshot: Snapshot | None = None) -> Iterator[Repository]:
+    """For work on commits that needs no judge."""
+    with tempfile.TemporaryDirectory(prefix="ratchet-") as folder:
+        yield Repository(target, Path(folder) / "repository", snapshot)
+
+
+def _prefix(folder: Path) -> str:
+    return git(folder, "rev-parse", "--show-prefix").rstrip("\n") if _is_tracked(folder) else ""
 
 
 def _is_tracked(folder: Path) -> bool:

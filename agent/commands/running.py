@@ -23,7 +23,8 @@ def run(path: Path, proposer: Proposer, *, iterations: int, device: str | None, 
         closing(History(default_home(), view.say)) as history,
         open_judge(target, device, view.progress) as judge,
     ):
-        folder = RunFolder(runs_dir, target.name)
+        folder = RunFolder.create(runs_dir, target.name)
+        judge.repository.save(folder.path / "snapshot")
         folder.write("preflight.log", judge.take_log())
         state = view.run = Run(
             run_dir=folder.path,

@@ -1,8 +1,11 @@
+import shutil
+
 import pytest
 
 from ratchet.memory.errors import RatchetError
 from ratchet.tools.patching import replace_text
-from ratchet.tools.repository import Repository
+from ratchet.tools.rejection import Rejection
+from ratchet.tools.repository import Repository, scratch_repository
 from ratchet.tools.target import load_target
 from tests.support import FILES, KERNEL, commit_all, fingerprint, git, write_files
 
@@ -13,6 +16,8 @@ def test_a_snapshot_holds_uncommitted_work_and_changes_nothing(make_target, tmp_
     write_files(folder, {"kernel.py": KERNEL + "# edited\n", "new.py": "", "run.log": "", ".env": "KEY=1"})
     write_files(folder, {"env/pyvenv.cfg": "", "env/lib/big.py": ""})
     (folder / "gone.py").unlink()
+    (folder / "absent").mkdir()  # a submodule that was never checked out
+    git(folder, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},absent")
     before = fingerprint(folder)
     repository = Repository(load_target(folder), tmp_path / "repository")
     assert set(repository.modes(repository.original)) == {*FILES, ".gitignore", "new.py", "third_party/lib/lib.h"}
@@ -45,3 +50,42 @@ def test_a_mail_applies_with_git_am_in_the_users_repository(tmp_path, subfolder)
 def test_edit_must_name_something_that_is_copied(make_repository, files, words):
     with pytest.raises(RatchetError, match=words):
         make_repository(files)
+
+
+def test_a_saved_snapshot_needs_no_target_and_shares_its_pack(make_repository, tmp_path):
+    repository = make_repository()
+    first = repository.save(tmp_path / "first")
+    second = repository.save(tmp_path / "second", [tmp_path / "absent", first.folder])
+    assert second.packs[0].samefile(first.packs[0])
+    commit = replace_text(repository, repository.original, "kernel.py", "= 8", "= 1")
+    repository.keep(second.folder, commit, since=repository.original)
+    for folder in (repository.target.folder, first.folder):
+        shutil.rmtree(folder)
+    with scratch_repository(second.target, second) as restored:
+        assert (restored.original, restored.target) == (repository.original, repository.target)
+        assert restored.read(commit, "kernel.py") == KERNEL.replace("= 8", "= 1")
+    second.packs[0].write_bytes(second.packs[0].read_bytes()[:-30])
+    with pytest.raises(RatchetError, match="damaged"), scratch_repository(second.target, second):
+        pass
+
+
+def test_tracked_credentials_are_neither_shown_nor_changed(make_target, tmp_path):
+    private = [".env", "ci/.env.local", "prod.env", ".envrc", "a/id_rsa", "tls.pem", ".aws/config", "secrets.yaml"]
+    files = dict.fromkeys([*private, "secrets.py", "env.py"], "needle\n") | {"ratchet.toml": 'edit = ["."]'}
+    repository = Repository(load_target(commit_all(make_target(files))), tmp_path / "repository")
+    assert repository.grep(repository.original, "needle", "") == ["env.py:1:needle", "secrets.py:1:needle"]
+    assert not set(private) & {*repository.modes(repository.original), *repository.editable(repository.original)}
+    assert repository.read(repository.original, ".env") is None
+    with pytest.raises(Rejection, match="credentials"):
+        repository.commit(repository.original, {".env": None})
+
+
+@pytest.mark.parametrize(
+    ("edit", "merges", "passes"), [(("return y", "return +y"), True, "= 4"), (("= 8", "= 2"), False, "= 2")]
+)
+def test_a_rebased_change_joins_the_other_or_replaces_it(make_repository, edit, merges, passes):
+    repository = make_repository()
+    base = repository.original
+    ours, theirs = (replace_text(repository, base, "kernel.py", *change) for change in (edit, ("= 8", "= 4")))
+    commit, merged = repository.rebase(base, ours, theirs)
+    assert merged == merges and repository.read(commit, "kernel.py") == KERNEL.replace(*edit).replace("= 8", passes)

@@ -2,6 +2,7 @@ import pytest
 
 from ratchet.memory.history import History
 from ratchet.tools.judge.judge import judge_at
+from ratchet.tools.profile.profiling import Profiling
 from ratchet.tools.target import load_target
 from ratchet.tools.toolbox import TOOLS, find_tool
 from ratchet.tools.toolbox.attempt import Attempt
@@ -20,7 +21,7 @@ def judge(station, tmp_path_factory):
 
 @pytest.fixture
 def attempt(judge, home):
-    return Attempt(judge, Tuner(judge), History(home, lambda _: None), run="this run")
+    return Attempt(judge, Tuner(judge), History(home, lambda _: None), "this run", Profiling(judge))
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from ratchet.memory.history import History
 from ratchet.memory.records import Verdict
 from ratchet.tools.judge.judge import Judge
+from ratchet.tools.profile.profiling import Profiling
 from ratchet.tools.tuning.tuner import Tuner, Tuning
 
 
@@ -22,6 +23,7 @@ class Attempt:
     tuner: Tuner
     history: History
     run: str
+    profiling: Profiling
     draft: str = field(init=False)
     """The commit that edits build on. It starts as the incumbent."""
     refused: tuple[str, Verdict] | None = None

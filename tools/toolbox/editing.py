@@ -69,7 +69,7 @@ def submit(attempt: Attempt, arguments: Submit) -> str:
     """Ends this iteration and hands the draft to the judge. If nothing that you tried helped, submit your last attempt
     anyway, so that the result is remembered."""
     if diff := attempt.diff():
-        verdict = attempt.judge.verdict(lambda _: attempt.draft)
+        verdict = attempt.profiling.cross_check(attempt.draft, attempt.judge.verdict(lambda _: attempt.draft))
         if not verdict.accepted:
             attempt.tuner.rule_out(attempt.draft)
     else:
