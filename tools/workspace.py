@@ -5,19 +5,22 @@ import re
 import shlex
 import shutil
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .commands import first_errors, last_lines, run_command
+from .commands import Finished, first_errors, last_lines, run_command
 from .environment import CACHES, tree_environment
 from .git import git
 from .rejection import Rejection
 from .repository import REGULAR_MODES, Repository
+from .sandbox import Sandbox
 
 # aiter's op tests log these and still exit 0. Its `warning!` means that some elements differ, NaNs included.
 FAILURE_LINE = re.compile(r"\[checkAllclose .*(failed|catastrophic|warning)!|\bis_equal=False\b")
 TRITON_CACHE = "triton_cache_dir"
+LOG_ENTRIES = 8
 
 
 @dataclass
@@ -49,11 +52,13 @@ class Worktree:
 
 
 class Workspace:
-    def __init__(self, repository: Repository, folder: Path, env: dict[str, str]) -> None:
+    def __init__(
+        self, repository: Repository, folder: Path, env: dict[str, str], sandbox: Sandbox | None = None
+    ) -> None:
         self.repository, self.target, self.folder = repository, repository.target, folder
-        self.log: list[str] = []
+        self.log: deque[str] = deque(maxlen=LOG_ENTRIES)
         """What builds, tests and workers printed, until someone takes it."""
-        self._env = env
+        self._env, self._sandbox = env, sandbox
         self._free: list[Path] = []
         self._count = 0
         self._shims = folder / "bin"
@@ -105,8 +110,26 @@ class Workspace:
                 how = f"exited with {code}" if code else "logged a failure"
                 raise Rejection("incorrect", f"`{command}` {how}:\n" + ("\n".join(failures) or last_lines(output)))
 
+    def run(
+        self,
+        tree: Worktree,
+        command: str,
+        *,
+        seconds: float,
+        env: Mapping[str, str] | None = None,
+        on_line: Callable[[str], None] = lambda _: None,
+    ) -> Finished:
+        """Runs a command in a worktree, with the target's environment. It can write there and in the tree's caches."""
+        prefix = self._sandbox.prefix([tree.root, tree.caches]) if self._sandbox else []
+        finished = run_command(
+            command, tree.root, {**self._env, **tree.env, **(env or {})}, seconds, on_line, prefix=prefix
+        )
+        self.log.append(f"$ {command}\n{finished.output}")
+        return finished
+
     def take_log(self) -> str:
-        text, self.log = "\n".join(self.log), []
+        text = "\n".join(self.log)
+        self.log.clear()
         return text
 
     def without_paths(self, text: str) -> str:
@@ -130,8 +153,7 @@ class Workspace:
         self, key: str, command: str, tree: Worktree, on_line: Callable[[str], None] = lambda _: None
     ) -> tuple[int, str]:
         seconds = self.target.config.build_timeout
-        finished = run_command(command, tree.root, self._env | tree.env, seconds, on_line)
-        self.log.append(f"$ {command}\n{finished.output}")
+        finished = self.run(tree, command, seconds=seconds, on_line=on_line)
         if finished.code is None:
             raise Rejection("timeout", f"the {key} command was still running after {seconds:g} s (`build_timeout`)")
         return finished.code, self.without_paths(finished.output)
