@@ -1,8 +1,6 @@
 """Asks the vendors' tools which GPUs there are, and puts them in the order in which a program would see them."""
 
-import os
 import shlex
-import shutil
 import sys
 import threading
 import time
@@ -11,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ratchet.tools.commands import last_lines, run_command
+from ratchet.tools.profile.programs import find_program
 
 from .gpu import Gpu
 from .smi import parse_gpus
@@ -45,26 +44,20 @@ class Survey:
     """A line for each installed tool that failed."""
 
 
-def find_program(name: str, env: Mapping[str, str]) -> str | None:
-    """ROCm's folder is often missing from PATH."""
-    rocm = Path(env.get("ROCM_PATH") or "/opt/rocm")
-    return shutil.which(name, path=os.pathsep.join([env.get("PATH", os.defpath), str(rocm / "bin")]))
-
-
 def ask(commands: list[str], env: Mapping[str, str], seconds: float) -> dict[str, Answer]:
     """Runs at once those that are installed. One that is stuck in a driver cannot be killed, so it is left behind."""
     answers: dict[str, Answer] = {}
 
-    def run(command: str, program: str) -> None:
+    def run(command: str, program: Path) -> None:
         lines: list[str] = []
-        line = shlex.join([program, *shlex.split(command)[1:]])
+        line = shlex.join([str(program), *shlex.split(command)[1:]])
         code = run_command(line, Path("/"), dict(env), seconds, lines.append).code
         if code is not None:
             answers[command] = Answer("\n".join(lines), f"exited with {code}" if code else "")
 
     threads = []
     for command in commands:
-        if program := find_program(shlex.split(command)[0], env):
+        if program := find_program(shlex.split(command)[0]):
             answers[command] = Answer("", f"did not answer within {seconds:g} s")
             threads.append(threading.Thread(target=run, args=(command, program), daemon=True))
             threads[-1].start()
