@@ -48,6 +48,10 @@ class Hardware(Record):
     uuid: str = ""
     toolchain: dict[str, str] = {}
 
+    def same_kind(self, other: "Hardware") -> bool:
+        """A partition of a GPU has its name, but fewer compute units."""
+        return (self.name, self.arch, self.compute_units) == (other.name, other.arch, other.compute_units)
+
 
 class Samples(Record):
     """One process's measurements of one shape."""
@@ -98,6 +102,16 @@ class NumericalError(Record):
         return NumericalError(element=max(self.element, other.element), norm=max(self.norm, other.norm))
 
 
+class CrossCheck(Record):
+    """One shape's kernel time by a profiler, beside what the judge measured for it."""
+
+    profiler: str
+    incumbent_us: float
+    candidate_us: float
+    judged: ShapeTiming
+    agrees: bool
+
+
 class Verdict(Record):
     reason: Reason
     detail: str
@@ -109,6 +123,7 @@ class Verdict(Record):
     warnings: list[str] = []
     checks: list[str] = []
     """What the candidate passed, in words for a reviewer."""
+    cross_check: CrossCheck | None = None
     samples: list[Pair] = []
     fingerprint: str = ""
     """Equal for verdicts on the same candidate, incumbent, target and kind of device."""
@@ -213,8 +228,22 @@ class Experiment(Record):
         """History is append-only, so a correction is a new experiment."""
         return self.model_copy(update={"id": _new_id(), "supersedes": self.id, **changes})
 
+    @property
+    def automatic(self) -> bool:
+        """Ratchet tried it by itself, with no proposer, so it uses up no iteration."""
+        return self.origin in ("warm_start", "near_misses")
+
+    @property
+    def changed_lines(self) -> tuple[str, ...]:
+        """Equal for the same change, wherever it was made."""
+        lines = (line for line in self.diff.splitlines() if not line.startswith(("+++ ", "--- ")))
+        return tuple(line[0] + line[1:].strip() for line in lines if line.startswith(("+", "-")))
+
     def search_text(self) -> str:
-        changed = [line[1:].strip() for line in self.diff.splitlines() if line[:1] in "+-" and line[1:2] not in "+-"]
-        setting = self.setting
-        context = " ".join([setting.operator, *setting.languages, *setting.dtypes, setting.hardware.arch])
-        return "\n".join([self.summary, self.hypothesis, context, self.verdict.reason, " ".join(changed)[:400]])
+        """The most telling parts come first, since a vector sees only the start."""
+        setting, verdict = self.setting, self.verdict
+        context = [setting.operator, *setting.languages, *setting.dtypes, setting.hardware.arch, self.limiter]
+        failure = "" if verdict.timing else verdict.detail[:200]
+        code = " ".join(line[1:] for line in self.changed_lines)[:400]
+        parts = [self.summary, self.hypothesis[:1000], self.lesson, self.objection, " ".join(context), verdict.reason]
+        return "\n".join(filter(None, [*parts, failure, code]))
