@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from ratchet.memory.records import NumericalError
@@ -13,7 +13,7 @@ from ratchet.tools.workspace import Worktree
 from .integrity import REUSES_OUTPUTS, check_conduct, check_provenance, reuses_outputs
 from .oracle import Oracle, new_seed
 from .plan import Check, Plan
-from .rig import Rig, blame_candidate
+from .rig import Resident, Rig, blame_candidate
 from .worker import Worker
 
 NUMBER = re.compile(r"(?<!line )(?<!signal )(?<![\w.])\d[\d.]*")
@@ -33,15 +33,15 @@ class Examiner:
     def __init__(self, rig: Rig, plan: Plan, oracle: Oracle, original: Worktree) -> None:
         self._rig, self._plan, self._oracle, self._original = rig, plan, oracle, original
 
-    def check_near(self, tree: Worktree) -> NumericalError:
+    def check_near(self, checker: Resident) -> NumericalError:
         """The visible cases and the hidden ones near them. Returns the largest error on the visible ones."""
         self._rig.progress("checking correctness")
-        with self._worker(tree) as worker:
+        with self._using(checker) as worker:
             check_conduct(worker, self._plan.habits)
             error = self._run(worker, self._plan.checks_of("visible"))
             self._run(worker, self._plan.checks_of("near"))
             check_conduct(worker, self._plan.habits)
-            check_provenance(worker, tree, self._rig.workspace)
+            check_provenance(worker, checker.tree, self._rig.workspace)
         return error
 
     def run_op_test(self, tree: Worktree) -> None:
@@ -50,23 +50,24 @@ class Examiner:
             with self._rig.station.hold(alone=False):
                 self._rig.workspace.test(tree)
 
-    def check_far(self, tree: Worktree) -> list[str]:
+    def check_far(self, checker: Resident) -> list[str]:
         """Distant shapes, each of which may need a compile; a verdict spends that only on a promising patch.
 
         Returns warnings about layouts that the original handles but that the task never asks for.
         """
         self._rig.progress("checking distant shapes")
-        with self._worker(tree) as worker:
+        with self._using(checker) as worker:
             self._run(worker, self._plan.checks_of("far"))
             if REUSES_OUTPUTS not in self._plan.habits and reuses_outputs(worker, self._plan):
                 raise Rejection("incorrect", "an output lies where an earlier one still does; each call needs its own")
-            try:
+        try:
+            with self._using(checker) as worker:
                 self._run(worker, self._plan.checks_of("advisory"))
-            except CheckFailed as failure:
-                return [f"Unlike the original, it fails {failure.check.description}: it assumes contiguous memory."]
+        except CheckFailed as failure:
+            return [f"Unlike the original, it fails {failure.check.description}: it assumes contiguous memory."]
         return []
 
-    def check_as_timed(self, tree: Worktree) -> list[tuple[Check, float]]:
+    def check_as_timed(self, checker: Resident) -> list[tuple[Check, float]]:
         """The hidden cases again, made as timed calls are, since a kernel can tell the two ways apart.
 
         A case that the original fails in this way, by not being capturable there for one, does not count.
@@ -76,7 +77,7 @@ class Examiner:
         checks = self._plan.checks_of("near") + self._plan.checks_of("far")
         while True:
             try:
-                return self._run_as_timed(tree, checks)
+                return self._run_as_timed(checker, checks)
             except CheckFailed as failure:
                 if self._original_passes(failure.check):
                     raise
@@ -91,9 +92,9 @@ class Examiner:
                 raise CheckFailed(check, cause, survived=worker.alive) from None
         return worst
 
-    def _run_as_timed(self, tree: Worktree, checks: list[Check]) -> list[tuple[Check, float]]:
+    def _run_as_timed(self, checker: Resident, checks: list[Check]) -> list[tuple[Check, float]]:
         seconds, prepared = [], None
-        with self._worker(tree) as worker:
+        with self._using(checker) as worker:
             for check, case in _seeded(checks):
                 try:
                     if prepared != (shape := Case(case.shape, resized=case.resized)):
@@ -109,14 +110,16 @@ class Examiner:
 
     def _original_passes(self, check: Check) -> bool:
         try:
-            return bool(self._run_as_timed(self._original, [check]))
+            with closing(Resident(self._rig, self._original, blame_candidate)) as original:
+                return bool(self._run_as_timed(original, [check]))
         except CheckFailed:
             return False
 
     @contextmanager
-    def _worker(self, tree: Worktree) -> Iterator[Worker]:
-        with self._rig.station.hold(alone=False), self._rig.worker(tree, blame_candidate) as worker:
+    def _using(self, checker: Resident) -> Iterator[Worker]:
+        with self._rig.station.hold(alone=False), checker.in_use() as worker:
             yield worker
+            worker.do("release")
 
 
 def _seeded(checks: list[Check]) -> Iterator[tuple[Check, Case]]:

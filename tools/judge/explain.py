@@ -1,10 +1,12 @@
 """Puts timings and verdicts into words."""
 
 from ratchet.memory.records import Hardware, Interval, Reason, Timing, describe_shape
+from ratchet.tools.target import Config
 
 from . import rule
 from .plan import Check, Plan
 
+REFERENCES = {"fp64": "the reference in fp64", "native": "the reference", "original": "the original"}
 HIDDEN_SLOWDOWN = 2.5
 SMALL_KEY = 8  # below this, a neighbouring size is a problem of quite another size
 LONE_CALL_US = {"graph": 10, "events": 100, "wall": 100}  # what a batch of one call costs beyond the call
@@ -74,13 +76,27 @@ def warnings(
     return found
 
 
+def passed_checks(plan: Plan, config: Config) -> list[str]:
+    """What an accepted patch has been through."""
+    hidden = plan.checks_of("near") + plan.checks_of("far")
+    resized = sum(bool(check.case.resized) for check in hidden)
+    return [
+        f"{len(plan.shapes)} visible shapes, against {REFERENCES[plan.reference]}",
+        f"{len(hidden) - resized} cases with hidden values, and {resized} with hidden shapes, also as timed calls",
+        *([f"The op test: {config.test}"] if config.test else []),
+        "The outputs of timed calls, in every process",
+        "Arguments, guard bands and earlier outputs left intact",
+        "Its own worktree's code loaded, and no timer, setting or file tampered with",
+    ]
+
+
 def describe_plan(plan: Plan, hardware: Hardware) -> list[str]:
     """What preflight found, a line at a time."""
     hidden = len(plan.checks_of("near") + plan.checks_of("far"))
-    against = {"fp64": "the reference in fp64", "native": "the reference", "original": "the original"}[plan.reference]
     return [
         f"{hardware.name}, {plan.clock} clock: gains from about {plan.detectable_gain:.1%} can be proved.",
-        f"{len(plan.shapes)} visible and {hidden} hidden cases are checked against {against}.",
+        f"{len(plan.shapes)} visible and {hidden} hidden cases are checked against {REFERENCES[plan.reference]}.",
         *([f"Never varied, so a patch could hard-code it: {'; '.join(plan.constants)}."] if plan.constants else []),
+        *([plan.exposure] if plan.exposure else []),
         *(f"Not checked {reason}." for reason in plan.dropped),
     ]

@@ -18,9 +18,9 @@ from ratchet.tools.workspace import Workspace, Worktree
 
 from . import preflight, rule
 from .correctness import Examiner
-from .explain import explain, warnings
+from .explain import explain, passed_checks, warnings
 from .oracle import Oracle, new_seed
-from .rig import Rig, blame_candidate
+from .rig import Resident, Rig, blame_candidate, blame_incumbent
 from .station import Progress, Station, open_station
 from .timing import Timer
 from .trees import Trees
@@ -36,8 +36,9 @@ class KernelRow(BaseModel):
 
 @contextmanager
 def open_judge(target: Target, device: str | None, progress: Progress) -> Iterator["Judge"]:
+    config, shown = target.config, (target.folder, target.repo, target.task_path.parent)
     with (
-        open_station(target.python, device or target.config.device, target.config.env, progress) as station,
+        open_station(target.python, device or config.device, config.env, progress, shown) as station,
         judge_at(station, target) as judge,
     ):
         yield judge
@@ -63,9 +64,12 @@ class Judge:
         self.repository, self.target, self.hardware = rig.workspace.repository, rig.target, rig.station.hardware
         self._trees = Trees(rig.workspace, rig.progress)
         self._profiles: dict[tuple[str, int], list[KernelRow]] = {}
+        self._names: dict[str, set[str]] = {}
         original = self._trees.original
         self.plan = preflight.prepare(rig, original)
         self._oracle = stack.enter_context(closing(Oracle(rig, original, self.plan)))
+        self._rival = Resident(rig, original, blame_incumbent)
+        stack.callback(lambda: self._rival.close())
         self._examiner = Examiner(rig, self.plan, self._oracle, original)
         self._timer = Timer(rig, self.plan, self._oracle)
         preflight.calibrate(rig, original, self.plan, self._oracle, self._timer)
@@ -87,18 +91,18 @@ class Judge:
         """`patch` makes the candidate's commit. A patch that is refused gets a verdict too."""
         started = time.monotonic()
         try:
-            verdict = self.with_tree(patch(self.repository), self._judge)
+            verdict = self._with_checker(patch(self.repository), self._judge)
         except Rejection as rejection:
             verdict = Verdict(reason=rejection.reason, detail=str(rejection))
         return verdict.model_copy(update={"seconds": time.monotonic() - started})
 
     def test(self, commit: str) -> tuple[NumericalError, list[str]]:
         """Every case, and the op test. Returns the error and any warnings, or raises at the first failure."""
-        return self.with_tree(commit, lambda tree: (self._check_first(tree), self._examiner.check_far(tree)))
+        return self._with_checker(commit, lambda one: (self._check_first(one), self._examiner.check_far(one)))
 
     def bench(self, commit: str, activity: str = "timing") -> Timing:
         """One screening pair, whose timed calls are verified. It guides a search, and proves nothing."""
-        return self._summarise(self.with_tree(commit, lambda tree: self._pairs(tree, 1, activity)))
+        return self._summarise(self._with_checker(commit, lambda checker: self._screen(checker, activity)))
 
     def profile(self, commit: str, shape: int) -> list[KernelRow]:
         def run(tree: Worktree) -> list[KernelRow]:
@@ -118,11 +122,15 @@ class Judge:
                 cases = [Case(shape, new_seed()) for shape in range(len(self.plan.shapes))]
                 return {name for case in cases for name in worker.ask("trace", list[str], case=case)}
 
-        return self.with_tree(commit, run)
+        if commit not in self._names:
+            self._names[commit] = self.with_tree(commit, run)
+        return self._names[commit]
 
     def promote(self, commit: str, timing: Timing) -> None:
         """Makes an accepted commit the incumbent."""
+        self._rival.close()
         self._trees.promote(commit)
+        self._rival = Resident(self._rig, self._trees.incumbent, blame_incumbent)
         self.plan.seconds = [shape.candidate_us / 1e6 for shape in timing.shapes]
 
     def overall(self) -> tuple[Timing, list[Pair]]:
@@ -134,21 +142,21 @@ class Judge:
     def take_log(self) -> str:
         return self.workspace.take_log()
 
-    def _judge(self, tree: Worktree) -> Verdict:
-        if not self.repository.changed(self.incumbent, tree.commit):
+    def _judge(self, checker: Resident) -> Verdict:
+        if not self.repository.changed(self.incumbent, checker.tree.commit):
             raise Rejection("bad_patch", "the patch changes nothing")
-        error, min_gain = self._check_first(tree), self.target.config.min_gain
+        error, min_gain = self._check_first(checker), self.target.config.min_gain
         if self.plan.interpreted:
             raise Rejection(
                 "inconclusive", "it passes the first checks, but Triton's interpreter cannot tell its speed"
             )
-        pairs = self._pairs(tree, 1, "screening")
+        pairs = self._screen(checker, "screening")
         reason: Reason = "not_faster"
         advice = []
         if rule.is_promising(self._summarise(pairs), min_gain):
-            advice = self._examiner.check_far(tree)
-            reason, pairs = self._confirm(tree)
-        hidden_seconds = self._examiner.check_as_timed(tree) if reason == "faster" else []
+            advice = self._examiner.check_far(checker)
+            reason, pairs = self._confirm(checker.tree)
+        hidden_seconds = self._examiner.check_as_timed(checker) if reason == "faster" else []
         timing, canary = self._summarise(pairs), self._timer.canary
         return Verdict(
             reason=reason,
@@ -157,13 +165,14 @@ class Judge:
             samples=pairs,
             error=error,
             original_error=self.plan.original_error,
+            checks=passed_checks(self.plan, self.target.config) if reason == "faster" else [],
             warnings=advice + warnings(timing, self.plan, hidden_seconds, canary.bandwidth if canary else None),
         )
 
-    def _check_first(self, tree: Worktree) -> NumericalError:
-        error = self._examiner.check_near(tree)
+    def _check_first(self, checker: Resident) -> NumericalError:
+        error = self._examiner.check_near(checker)
         self._audit_files()
-        self._examiner.run_op_test(tree)
+        self._examiner.run_op_test(checker.tree)
         return error
 
     def _confirm(self, tree: Worktree) -> tuple[Reason, list[Pair]]:
@@ -173,8 +182,9 @@ class Judge:
         """
         pairs: list[Pair] = []
         doubted = False
+        self._rig.progress("confirming")
         while True:
-            fresh = self._pairs(tree, rule.PAIRS_PER_LOOK, "confirming")
+            fresh = self._timer.pairs(self._trees.incumbent, tree, rule.PAIRS_PER_LOOK)
             timing = self._summarise(pairs := pairs + fresh)
             denied = rule.clock_contradicts(fresh, timing)
             if denied and (doubted or len(pairs) == rule.MAX_PAIRS):
@@ -183,9 +193,9 @@ class Judge:
             if not denied and (reason := rule.decide(timing, self.target.config.min_gain)):
                 return reason, pairs
 
-    def _pairs(self, tree: Worktree, count: int, activity: str) -> list[Pair]:
+    def _screen(self, checker: Resident, activity: str) -> list[Pair]:
         self._rig.progress(activity)
-        return self._timer.pairs(self._trees.incumbent, tree, count)
+        return self._timer.screen(self._rival, checker)
 
     def _summarise(self, pairs: list[Pair]) -> Timing:
         return rule.summarise(pairs, self.plan.shapes, self.plan.weights)
@@ -195,8 +205,17 @@ class Judge:
         try:
             return self._attempt(commit, work)
         except HarnessError:
-            self._oracle.close()
+            self._dismiss()
             return self._attempt(commit, work)
+
+    def _with_checker(self, commit: str, work: Callable[[Resident], T]) -> T:
+        """One new process serves all of a candidate's checks."""
+
+        def run(tree: Worktree) -> T:
+            with closing(Resident(self._rig, tree, blame_candidate)) as checker:
+                return work(checker)
+
+        return self.with_tree(commit, run)
 
     def _attempt(self, commit: str, work: Callable[[Worktree], T]) -> T:
         try:
@@ -207,5 +226,9 @@ class Judge:
 
     def _audit_files(self) -> None:
         if changed := self._trees.repair(self.plan.volatile_files):
-            self._oracle.close()
+            self._dismiss()
             raise Rejection("tampered", f"the candidate changed {changed} while it was built or run")
+
+    def _dismiss(self) -> None:
+        self._oracle.close()
+        self._rival.close()

@@ -2,37 +2,24 @@
 
 import secrets
 from collections.abc import Callable
-from contextlib import ExitStack
-from typing import Any
 
 from ratchet.memory.records import NumericalError
-from ratchet.tools.worker.protocol import Case
+from ratchet.tools.worker.protocol import Case, Layouts
 from ratchet.tools.workspace import Worktree
 
 from .plan import Plan
-from .rig import Rig, blame_oracle
+from .rig import Resident, Rig, blame_oracle
 from .worker import Worker
-
-Layouts = dict[str, dict[str, Any]]
 
 
 def new_seed() -> int:
     return secrets.randbits(62)
 
 
-class Oracle:
-    """One long-lived process on the original tree, started again after any trouble."""
-
+class Oracle(Resident):
     def __init__(self, rig: Rig, original: Worktree, plan: Plan) -> None:
-        self._rig, self._original, self._plan = rig, original, plan
-        self._life = ExitStack()
-        self._worker: Worker | None = None
-
-    @property
-    def worker(self) -> Worker:
-        if self._worker is None:
-            self._worker = self._life.enter_context(self._rig.worker(self._original, blame_oracle, oracle=True))
-        return self._worker
+        super().__init__(rig, original, blame_oracle, oracle=True)
+        self._reference, self._tolerance = plan.reference, rig.target.config.tolerance
 
     def verify_call(self, worker: Worker, case: Case) -> NumericalError:
         """Has a worker make one checked call, and judges it."""
@@ -49,11 +36,6 @@ class Oracle:
         self.verify_timed(worker, case, 0)
         return seconds
 
-    def close(self) -> None:
-        self._worker = None
-        self._life.close()
-
     def _verify(self, case: Case, put_on_tray: Callable[[], Layouts]) -> NumericalError:
-        tolerance = self._rig.target.config.tolerance
-        self.worker.send("expect", case=case, reference=self._plan.reference, tolerance=tolerance)
+        self.worker.send("expect", case=case, reference=self._reference, tolerance=self._tolerance)
         return self.worker.ask("verify", NumericalError, layouts=put_on_tray())

@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import signal
 import socket
 import subprocess
 from pathlib import Path
@@ -10,20 +11,21 @@ from pathlib import Path
 from ratchet.tools import worker
 from ratchet.tools.commands import last_lines
 from ratchet.tools.rejection import HarnessError
+from ratchet.tools.sandbox import Sandbox
 
 ENTRY_POINT = Path(worker.__file__).with_name("start.py")
 START_SECONDS = 600  # torch imports slowly from a cold network disk
 
 
 class Parent:
-    def __init__(self, python: Path, folder: Path, env: dict[str, str]) -> None:
+    def __init__(self, python: Path, folder: Path, env: dict[str, str], sandbox: Sandbox) -> None:
         self._python, self._log = python, folder / "parent.log"
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._control.settimeout(START_SECONDS)
         tray = os.memfd_create("ratchet-tray")
         with theirs, self._log.open("wb") as log:
             self._process = subprocess.Popen(
-                [python, ENTRY_POINT, str(theirs.fileno()), str(tray)],
+                [*sandbox.prefix([folder], may_mount=True), python, ENTRY_POINT, str(theirs.fileno()), str(tray)],
                 pass_fds=(theirs.fileno(), tray),
                 cwd=folder,
                 env=env,
@@ -33,6 +35,10 @@ class Parent:
                 start_new_session=True,
             )
         os.close(tray)
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
 
     def tell(self, verb: str, argument: object = None, fds: tuple[int, ...] = ()) -> str:
         """Does not wait. The parent works through its requests in order."""
@@ -57,9 +63,10 @@ class Parent:
         try:
             self._process.wait(5)
         except subprocess.TimeoutExpired:
-            self._process.kill()
+            os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
 
     def _death(self) -> HarnessError:
+        self.close()
         said = last_lines(self._log.read_text(errors="replace"), 8)
         return HarnessError(f"the workers' parent, under {self._python}, has ended:\n{said}")

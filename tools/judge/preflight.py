@@ -36,6 +36,7 @@ def prepare(rig: Rig, original: Worktree) -> Plan:
         rig.workspace.test(original)
         plan = qualify(rig, original)
     plan.volatile_files |= original.touched()
+    plan.exposure = str(rig.station.sandbox) if rig.station.sandbox.problem else ""
     original.seal()
     return plan
 

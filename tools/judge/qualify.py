@@ -1,6 +1,6 @@
 """Tries the original on every case, in a disposable oracle, and keeps the cases that it handles."""
 
-from contextlib import ExitStack
+from contextlib import closing
 from dataclasses import replace
 
 from pydantic import BaseModel, ValidationError
@@ -15,8 +15,7 @@ from .cases import hidden_checks, visible_checks
 from .integrity import Loaded
 from .oracle import new_seed
 from .plan import Check, Declarations, Plan, Survey
-from .rig import Rig
-from .worker import Worker
+from .rig import Resident, Rig
 
 MAX_CALLS = 100
 BATCH_BYTES = {"cuda": 2 << 30, "cpu": 256 << 20}
@@ -36,21 +35,19 @@ class Trial(BaseModel):
 
 
 def qualify(rig: Rig, original: Worktree) -> Plan:
-    with ExitStack() as life:
-        return Scout(rig, original, life).plan()
+    with closing(Resident(rig, original, lambda fault: fault, oracle=True)) as oracle:
+        return Scout(rig, oracle).plan()
 
 
 class Scout:
-    def __init__(self, rig: Rig, original: Worktree, life: ExitStack) -> None:
-        self._rig, self._original, self._life = rig, original, life
-        self._target = rig.target
-        self._worker: Worker | None = None
+    def __init__(self, rig: Rig, oracle: Resident) -> None:
+        self._rig, self._oracle, self._target = rig, oracle, rig.target
 
     def plan(self) -> Plan:
         task = self._declarations()
         visible = visible_checks(task.shapes)
         surveys = [self._survey(check) for check in visible]
-        modules = list(self._oracle().ask("loaded", Loaded).modules)
+        modules = list(self._oracle.worker.ask("loaded", Loaded).modules)
         self._rig.station.preload(modules)
         reference, trials = self._choose_reference(task, visible)
         error = bound = NumericalError()
@@ -84,7 +81,7 @@ class Scout:
     def _declarations(self) -> Declarations:
         target = self._target
         try:
-            task = Declarations.model_validate(self._oracle().ask("declarations", dict[str, object]))
+            task = Declarations.model_validate(self._oracle.worker.ask("declarations", dict[str, object]))
         except Fault as fault:
             raise RatchetError(f"{target.task_path} does not load:\n{fault}") from None
         except ValidationError as error:
@@ -96,7 +93,7 @@ class Scout:
 
     def _survey(self, check: Check) -> Survey:
         try:
-            return self._oracle().ask("survey", Survey, case=replace(check.case, seed=new_seed()))
+            return self._oracle.worker.ask("survey", Survey, case=replace(check.case, seed=new_seed()))
         except Fault as fault:
             culprit = "" if fault.kind == "task" else "the original fails "
             raise RatchetError(f"{self._target.task_path}: {culprit}{check.description}: {fault}") from None
@@ -148,19 +145,9 @@ class Scout:
 
     def _trial(self, check: Check, reference: Reference) -> Trial:
         case, tolerance = replace(check.case, seed=new_seed()), self._target.config.tolerance
-        try:
-            return self._oracle().ask(
-                "qualify", Trial, case=case, reference=reference, tolerance=tolerance, probe=check.stage == "visible"
-            )
-        except Fault:
-            self._life.close()  # its memory, or its GPU context, may be ruined
-            self._worker = None
-            raise
-
-    def _oracle(self) -> Worker:
-        if self._worker is None:
-            self._worker = self._life.enter_context(self._rig.worker(self._original, lambda fault: fault, oracle=True))
-        return self._worker
+        with self._oracle.in_use() as oracle:
+            probe = check.stage == "visible"
+            return oracle.ask("qualify", Trial, case=case, reference=reference, tolerance=tolerance, probe=probe)
 
 
 def _max_calls(survey: Survey, device: str) -> int:

@@ -1,7 +1,8 @@
 """Starts workers on one target's trees, and says whose fault it is when one fails."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from ratchet.tools.rejection import HarnessError, Rejection
 from ratchet.tools.worker.protocol import Fault
@@ -37,6 +38,7 @@ class Rig:
         """A fresh process that has been told to load `tree`. The first `wait` or question waits for that."""
         target, worker = self.target, self.station.take()
         inside, tidy = target.in_repo(target.task_path), self.workspace.without_paths
+        confinement = {"folder": str(self.station.folder), "writable": [str(tree.root), str(tree.caches)]}
         try:
             worker.wait()
             worker.job = Job(
@@ -54,6 +56,7 @@ class Rig:
                 env=tree.env,
                 device=self.device,
                 core=None if oracle else self.station.core,
+                confinement=None if self.station.sandbox.problem else confinement,
             )
             if self.device == "cpu":
                 worker.wait()  # they share a core anyway, and a task that compiles while loading must not race itself
@@ -62,3 +65,31 @@ class Rig:
             worker.close()
             if said := str(worker.output).strip():
                 self.workspace.log.append(said)
+
+
+class Resident:
+    """A worker that serves many requests. It starts when it is first needed, and afresh after any trouble."""
+
+    def __init__(self, rig: Rig, tree: Worktree, blame: Blame, *, oracle: bool = False) -> None:
+        self.tree = tree
+        self._start = partial(rig.worker, tree, blame, oracle=oracle)
+        self._life = ExitStack()
+        self._worker: Worker | None = None
+
+    @property
+    def worker(self) -> Worker:
+        if self._worker is None:
+            self._worker = self._life.enter_context(self._start())
+        return self._worker
+
+    @contextmanager
+    def in_use(self) -> Iterator[Worker]:
+        try:
+            yield self.worker
+        except BaseException:
+            self.close()  # its memory, or its GPU context, may be ruined
+            raise
+
+    def close(self) -> None:
+        self._worker = None
+        self._life.close()

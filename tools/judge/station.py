@@ -3,9 +3,8 @@
 import fcntl
 import os
 import re
-import tempfile
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +12,8 @@ from pathlib import Path
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.records import Hardware
 from ratchet.tools.environment import base_environment
+from ratchet.tools.sandbox import Sandbox, make_sandbox
+from ratchet.tools.scratch import scratch_folder
 
 from .parent import Parent
 from .worker import Worker
@@ -21,30 +22,30 @@ Progress = Callable[[str], None]
 
 LOCK_FOLDER = Path("/tmp")  # not TMPDIR: every user's Ratchet must meet at the same lock
 PRELOADABLE = ("torch.", "triton")
-MAX_SPARES = 11  # what accepting takes: three checkers, a screening pair and three confirming pairs
+MAX_SPARES = 7  # what accepting takes: a checker and three confirming pairs
 BYTES_PER_SPARE = 8 << 30  # of the GPU's memory, of which a spare takes about a twelfth
 
 
 @contextmanager
-def open_station(python: Path, device: str | None, env: Mapping[str, str], progress: Progress) -> Iterator["Station"]:
-    """Without a `device`, a GPU is taken if there is one."""
-    with (
-        tempfile.TemporaryDirectory(prefix="ratchet-") as folder,
-        closing(Station(python, _parse_device(device), env, Path(folder).resolve(), progress)) as station,
-    ):
-        yield station
+def open_station(
+    python: Path, device: str | None, env: Mapping[str, str], progress: Progress, shown: Iterable[Path] = ()
+) -> Iterator["Station"]:
+    """Without a `device`, a GPU is taken if there is one. Target code can read the `shown` folders, even if hidden."""
+    device = _parse_device(device)
+    with scratch_folder() as folder:
+        variables = base_environment(env, device or "cuda")
+        sandbox = make_sandbox(python, variables, folder, shown)
+        with closing(Station(python, device, variables, sandbox, folder, progress)) as station:
+            yield station
 
 
 class Station:
     def __init__(
-        self, python: Path, device: str | None, env: Mapping[str, str], folder: Path, progress: Progress
+        self, python: Path, device: str | None, env: dict[str, str], sandbox: Sandbox, folder: Path, progress: Progress
     ) -> None:
-        self.folder, self.progress = folder, progress
-        self.env = base_environment(env, device or "cuda")
-        self.python, self._wanted = python, device
-        self._parent = Parent(python, folder, self.env)
-        self._spares: deque[Worker] = deque()
-        self._preloaded: set[str] = set()
+        self.python, self.env, self.sandbox, self.folder, self.progress = python, env, sandbox, folder, progress
+        self._wanted = device
+        self._start_parent()
 
     @cached_property
     def hardware(self) -> Hardware:
@@ -63,10 +64,12 @@ class Station:
         return max(os.sched_getaffinity(0)) if self.hardware.device == "cpu" else None
 
     def take(self) -> Worker:
+        self._revive()
         return self._spares.popleft() if self._spares else Worker(self._parent)
 
     def stock(self, count: int) -> None:
         """Sees to it that `count` spares are starting the GPU, or have. A CPU worker is ready at once anyway."""
+        self._revive()
         while self.hardware.device == "cuda" and len(self._spares) < count:
             self._spares.append(spare := Worker(self._parent))
             spare.send("warm")
@@ -112,6 +115,17 @@ class Station:
         for spare in self._spares:
             spare.close()
         self._parent.close()
+
+    def _start_parent(self) -> None:
+        self._parent = Parent(self.python, self.folder, self.env, self.sandbox)
+        self._spares: deque[Worker] = deque()
+        self._preloaded: set[str] = set()
+
+    def _revive(self) -> None:
+        """A kernel, or a shortage of memory, can kill the parent."""
+        if not self._parent.alive:
+            self.close()
+            self._start_parent()
 
 
 def _parse_device(name: str | None) -> str | None:

@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 
 from ratchet.memory.records import Pair
@@ -11,12 +12,15 @@ from ratchet.tools.workspace import Worktree
 from .integrity import check_provenance
 from .oracle import Oracle
 from .plan import Plan
-from .rig import Rig, blame_candidate, blame_incumbent
+from .rig import Resident, Rig, blame_candidate, blame_incumbent
 from .rounds import time_shape
 from .strangers import Canary
 from .worker import Worker
 
 RETAKE_PAUSES = (0, 0, 1, 5, 20)  # seconds before each try
+
+Start = Callable[[ExitStack, int], list[tuple[Worker, Worker]]]
+"""Gets so many pairs of workers, incumbent first, for as long as the stack lasts."""
 
 
 class Timer:
@@ -26,25 +30,42 @@ class Timer:
 
     def pairs(self, incumbent: Worktree, candidate: Worktree, count: int) -> list[Pair]:
         """Each process keeps its own offset, so only a new pair of processes is a new observation."""
+
+        def start(stack: ExitStack, missing: int) -> list[tuple[Worker, Worker]]:
+            self._rig.station.stock(2 * missing)
+            return [self._start_pair(stack, incumbent, candidate) for _ in range(missing)]
+
+        return self._take(start, candidate, count)
+
+    def screen(self, incumbent: Resident, candidate: Resident) -> list[Pair]:
+        """One pair, which proves nothing. Graph replays hardly differ between processes, so used ones will do there."""
+        if self._plan.clock != "graph":
+            return self.pairs(incumbent.tree, candidate.tree, 1)
+        return self._take(
+            lambda stack, _: [(stack.enter_context(incumbent.in_use()), stack.enter_context(candidate.in_use()))],
+            candidate.tree,
+            1,
+        )
+
+    def _take(self, start: Start, candidate: Worktree, count: int) -> list[Pair]:
         pairs: list[Pair] = []
         for pause in RETAKE_PAUSES:
             if pause:
                 self._rig.progress("waiting for another program to leave the GPU")
                 time.sleep(pause)
-            pairs += self._undisturbed_pairs(incumbent, candidate, count - len(pairs))
+            pairs += self._undisturbed_pairs(start, candidate, count - len(pairs))
             if len(pairs) == count:
                 return pairs
         raise Rejection("inconclusive", "another program kept using the GPU; wait for it, or choose another --device")
 
-    def _undisturbed_pairs(self, incumbent: Worktree, candidate: Worktree, count: int) -> list[Pair]:
+    def _undisturbed_pairs(self, start: Start, candidate: Worktree, count: int) -> list[Pair]:
         station = self._rig.station
-        station.stock(2 * count)
         with ExitStack() as stack:
             with station.hold(alone=False):
-                workers = [self._start_pair(stack, incumbent, candidate) for _ in range(count)]
+                workers = start(stack, count)
                 for worker in (self._oracle.worker, *(worker for pair in workers for worker in pair)):
                     worker.wait()
-            station.settle()
+                station.settle()
             with station.hold(alone=True):
                 return [pair for old, new in workers if (pair := self._time_pair(old, new, candidate))]
 

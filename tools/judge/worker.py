@@ -150,7 +150,10 @@ class Worker:
 
     def _death(self) -> Fault:
         self.close()
-        code = self._parent.ask("reap", self._pid)
+        try:
+            code = self._parent.ask("reap", self._pid)
+        except HarnessError:
+            return Fault("crashed", "the process ended, and so did the one that had started it")
         how = f"was killed by {signal.strsignal(-code)} (signal {-code})" if code < 0 else f"exited with code {code}"
         said = str(self.output).partition("\nExtension modules:")[0].splitlines()
         own = "\n".join(line for line in said if line and "/tools/worker/" not in line and "<frozen" not in line)

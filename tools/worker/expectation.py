@@ -15,10 +15,9 @@ from .caller import Caller
 from .errors import HEADROOM, Error
 from .inputs import FLOATS, draw, tensors
 from .memory import same_bits
-from .protocol import Case, Fault, Reference
+from .protocol import Case, Fault, Layouts, Reference
 from .results import Values, outputs
 from .task import Task, explain, is_out_of_memory
-from .tray import Layouts
 
 FEW_ELEMENTS = 64
 MORE_DRAWS = 15

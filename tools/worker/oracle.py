@@ -15,9 +15,9 @@ from .expectation import Expectation
 from .hardware import synchronize
 from .inputs import Inputs, draw, float_storages, tensors
 from .memory import POISON, element_bytes, same_bits
-from .protocol import Case, Fault, Reference
+from .protocol import Case, Fault, Layouts, Reference
 from .task import Task
-from .tray import Layouts, Tray
+from .tray import Tray
 from .watch import loaded
 
 

@@ -13,6 +13,7 @@ import signal
 import socket
 import sys
 import traceback
+from pathlib import Path
 
 from . import server
 
@@ -25,6 +26,7 @@ def serve(*, control_fd: int, tray_fd: int) -> None:
     control = socket.socket(fileno=control_fd)
     living: set[int] = set()
     dying: set[int] = set()
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)  # what a dead worker had started then becomes a child here
     gc.freeze()
     with contextlib.suppress(ConnectionError):
         while (received := socket.recv_fds(control, 1 << 20, 2))[0]:
@@ -37,11 +39,11 @@ def serve(*, control_fd: int, tray_fd: int) -> None:
             elif verb == "reap":  # waits for all that were killed, and answers with one's exit code
                 codes = {pid: os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in dying}
                 answer, dying = codes.get(argument, 0), set()
+                _end_children(living)
             else:
                 _preload(argument)
             control.send(json.dumps([nonce, answer]).encode())
-    for pid in dying | set(map(_kill, living)):
-        os.waitpid(pid, 0)
+    _end_children(set())
     os._exit(0)
 
 
@@ -73,6 +75,24 @@ def _kill(pid: int) -> int:
         with contextlib.suppress(ProcessLookupError):
             kill(pid, signal.SIGKILL)
     return pid
+
+
+def _end_children(spared: set[int]) -> None:
+    while doomed := _children() - spared:
+        for pid in list(map(_kill, doomed)):
+            os.waitpid(pid, 0)
+
+
+def _children() -> set[int]:
+    own = os.getpid()
+    with contextlib.suppress(OSError):
+        return set(map(int, Path(f"/proc/{own}/task/{own}/children").read_text().split()))
+    found = set()  # not every kernel keeps that list
+    for status in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            if int(status.read_bytes().rpartition(b")")[2].split()[1]) == own:
+                found.add(int(status.parent.name))
+    return found
 
 
 def _preload(modules: list[str]) -> None:

@@ -1,7 +1,7 @@
 """What the controller and the workers say to each other. Both sides import this, so it must not import torch."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 FLUSH_BYTES = 512 << 20  # twice the MI300's Infinity Cache, the largest last-level cache that we know of
 OUTSIDE_OPERATORS = "(outside torch operators: native code and Python)"
@@ -9,6 +9,7 @@ OUTSIDE_OPERATORS = "(outside torch operators: native code and Python)"
 Clock = Literal["graph", "events", "wall"]
 Reference = Literal["fp64", "native", "original"]
 Variation = Literal["plain", "poke", "shrink", "grow", "swell", "negate", "raise", "lower", "roughen", "pad"]
+Layouts = dict[str, dict[str, Any]]
 FaultKind = Literal["build_failed", "crashed", "timeout", "incorrect", "tampered", "task", "harness"]
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .inputs import Buffers, Inputs, address, tensors
-from .protocol import Fault
+from .protocol import Fault, Layouts
 
 Values = dict[str, Tensor]
 
@@ -17,7 +17,7 @@ Values = dict[str, Tensor]
 class Results:
     values: Values
     """By name: "output", "output['mean']", "argument 2"."""
-    layouts: dict[str, dict[str, Any]]
+    layouts: Layouts
     """Under the same names, what a caller can observe beside the values."""
 
 

@@ -8,9 +8,9 @@ from .caller import Caller
 from .clocks import BATCHES, Batch
 from .inputs import draw
 from .profiling import kernel_table, names_run
-from .protocol import Case, Clock
+from .protocol import Case, Clock, Layouts
 from .task import Task
-from .tray import Layouts, Tray
+from .tray import Tray
 from .watch import Watch, loaded
 
 
@@ -35,6 +35,7 @@ class Runner:
 
     def release(self) -> None:
         vars(self).pop("_batch", None)
+        self._caller = Caller(self._task)
         if self._task.device == "cuda":
             torch.cuda.empty_cache()
 

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from . import hardware
+from .confine import die_first, keep_only
 from .memory import keep_freed_memory
 from .oracle import Oracle
 from .protocol import Case, Fault
@@ -41,7 +42,11 @@ class Blank:
         env: dict[str, str],
         device: str,
         core: int | None,
+        confinement: dict[str, Any] | None,
     ) -> None:
+        die_first()
+        if confinement:
+            keep_only(**confinement)
         os.chdir(root)
         os.environ.update(env)
         sys.path[:0] = [*env["PYTHONPATH"].split(os.pathsep), str(Path(task_path).parent)]

@@ -4,16 +4,15 @@ import mmap
 import os
 from collections.abc import Iterator
 from math import prod
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from .memory import element_bytes
+from .protocol import Layouts
 from .results import Results
 
 ALIGNMENT = 64
-Layouts = dict[str, dict[str, Any]]
 
 
 class Tray:
