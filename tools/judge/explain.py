@@ -60,7 +60,7 @@ def warnings(
     for row, size in zip(timing.shapes, plan.sizes, strict=True):
         rate = 1e6 * size / row.candidate_us
         if bandwidth and rate / row.speedup <= ROOFLINE_SLACK * bandwidth < rate:
-            rates = f"{rate / 1e9:.0f} GB/s, and this device writes {bandwidth / 1e9:.0f} GB/s"
+            rates = f"{rate / 1e9:.0f} GB/s, and this device copies {bandwidth / 1e9:.0f} GB/s"
             found.append(f"Beyond the roofline at {describe_shape(row.shape)}: its arguments and outputs make {rates}.")
     for check, seconds in hidden_seconds:
         if check.stage == "near" and check.case.resized and min(check.case.resized.values()) > SMALL_KEY:

@@ -4,6 +4,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -60,12 +61,12 @@ class Judge:
     """Compares candidates with the incumbent, which is the original until `promote` names another."""
 
     def __init__(self, rig: Rig, stack: ExitStack) -> None:
-        self._rig, self.workspace, self.station = rig, rig.workspace, rig.station
+        self.rig, self.workspace, self.station = rig, rig.workspace, rig.station
         self.repository, self.target, self.hardware = rig.workspace.repository, rig.target, rig.station.hardware
-        self._trees = Trees(rig.workspace, rig.progress)
+        self.trees = Trees(rig.workspace, rig.progress)
         self._profiles: dict[tuple[str, int], list[KernelRow]] = {}
         self._names: dict[str, set[str]] = {}
-        original = self._trees.original
+        original = self.trees.original
         self.plan = preflight.prepare(rig, original)
         self._oracle = stack.enter_context(closing(Oracle(rig, original, self.plan)))
         self._rival = Resident(rig, original, blame_incumbent)
@@ -85,7 +86,13 @@ class Judge:
 
     @property
     def incumbent(self) -> str:
-        return self._trees.incumbent.commit
+        return self.trees.incumbent.commit
+
+    @cached_property
+    def bandwidth(self) -> float:
+        """Of the device's memory, in bytes per second."""
+        with self.station.hold(alone=True):
+            return self._oracle.worker.ask("bandwidth", float)
 
     def verdict(self, patch: Callable[[Repository], str]) -> Verdict:
         """`patch` makes the candidate's commit. A patch that is refused gets a verdict too."""
@@ -106,8 +113,8 @@ class Judge:
 
     def profile(self, commit: str, shape: int) -> list[KernelRow]:
         def run(tree: Worktree) -> list[KernelRow]:
-            self._rig.progress("profiling")
-            with self._rig.station.hold(alone=True), self._rig.worker(tree, blame_candidate) as worker:
+            self.rig.progress("profiling")
+            with self.rig.station.hold(alone=True), self.rig.worker(tree, blame_candidate) as worker:
                 return worker.ask("profile", list[KernelRow], case=Case(shape, new_seed()))
 
         if (commit, shape) not in self._profiles:
@@ -118,7 +125,7 @@ class Judge:
         """The Python functions and Triton kernels that run for any shape."""
 
         def run(tree: Worktree) -> set[str]:
-            with self._rig.station.hold(alone=False), self._rig.worker(tree, blame_candidate) as worker:
+            with self.rig.station.hold(alone=False), self.rig.worker(tree, blame_candidate) as worker:
                 cases = [Case(shape, new_seed()) for shape in range(len(self.plan.shapes))]
                 return {name for case in cases for name in worker.ask("trace", list[str], case=case)}
 
@@ -129,14 +136,14 @@ class Judge:
     def promote(self, commit: str, timing: Timing) -> None:
         """Makes an accepted commit the incumbent."""
         self._rival.close()
-        self._trees.promote(commit)
-        self._rival = Resident(self._rig, self._trees.incumbent, blame_incumbent)
+        self.trees.promote(commit)
+        self._rival = Resident(self.rig, self.trees.incumbent, blame_incumbent)
         self.plan.seconds = [shape.candidate_us / 1e6 for shape in timing.shapes]
 
     def overall(self) -> tuple[Timing, list[Pair]]:
         """The incumbent against the original, in six pairs that had no part in choosing it."""
-        self._rig.progress("measuring the best against the original")
-        pairs = [pair for _ in range(2) for pair in self._timer.pairs(self._trees.original, self._trees.incumbent, 3)]
+        self.rig.progress("measuring the best against the original")
+        pairs = [pair for _ in range(2) for pair in self._timer.pairs(self.trees.original, self.trees.incumbent, 3)]
         return self._summarise(pairs), pairs
 
     def take_log(self) -> str:
@@ -157,7 +164,8 @@ class Judge:
             advice = self._examiner.check_far(checker)
             reason, pairs = self._confirm(checker.tree)
         hidden_seconds = self._examiner.check_as_timed(checker) if reason == "faster" else []
-        timing, canary = self._summarise(pairs), self._timer.canary
+        timing = self._summarise(pairs)
+        bandwidth = self.bandwidth if self.hardware.device == "cuda" else None  # a CPU's caches are not flushed
         return Verdict(
             reason=reason,
             detail=explain(reason, timing, min_gain),
@@ -166,7 +174,7 @@ class Judge:
             error=error,
             original_error=self.plan.original_error,
             checks=passed_checks(self.plan, self.target.config) if reason == "faster" else [],
-            warnings=advice + warnings(timing, self.plan, hidden_seconds, canary.bandwidth if canary else None),
+            warnings=advice + warnings(timing, self.plan, hidden_seconds, bandwidth),
         )
 
     def _check_first(self, checker: Resident) -> NumericalError:
@@ -182,9 +190,9 @@ class Judge:
         """
         pairs: list[Pair] = []
         doubted = False
-        self._rig.progress("confirming")
+        self.rig.progress("confirming")
         while True:
-            fresh = self._timer.pairs(self._trees.incumbent, tree, rule.PAIRS_PER_LOOK)
+            fresh = self._timer.pairs(self.trees.incumbent, tree, rule.PAIRS_PER_LOOK)
             timing = self._summarise(pairs := pairs + fresh)
             denied = rule.clock_contradicts(fresh, timing)
             if denied and (doubted or len(pairs) == rule.MAX_PAIRS):
@@ -194,7 +202,7 @@ class Judge:
                 return reason, pairs
 
     def _screen(self, checker: Resident, activity: str) -> list[Pair]:
-        self._rig.progress(activity)
+        self.rig.progress(activity)
         return self._timer.screen(self._rival, checker)
 
     def _summarise(self, pairs: list[Pair]) -> Timing:
@@ -212,20 +220,20 @@ class Judge:
         """One new process serves all of a candidate's checks."""
 
         def run(tree: Worktree) -> T:
-            with closing(Resident(self._rig, tree, blame_candidate)) as checker:
+            with closing(Resident(self.rig, tree, blame_candidate)) as checker:
                 return work(checker)
 
         return self.with_tree(commit, run)
 
     def _attempt(self, commit: str, work: Callable[[Worktree], T]) -> T:
         try:
-            return work(self._trees.built(commit))
+            return work(self.trees.built(commit))
         finally:
             self._audit_files()
-            self._rig.station.restock()
+            self.rig.station.restock()
 
     def _audit_files(self) -> None:
-        if changed := self._trees.repair(self.plan.volatile_files):
+        if changed := self.trees.repair(self.plan.volatile_files):
             self._dismiss()
             raise Rejection("tampered", f"the candidate changed {changed} while it was built or run")
 

@@ -22,6 +22,7 @@ BATCH_BYTES = {"cuda": 2 << 30, "cpu": 256 << 20}
 REFILL_SECONDS = {"cuda": 0.05, "cpu": 0.01}
 MAX_ORIGINAL_ERROR = 0.05  # in norm: beyond this, the original and the reference compute different things
 HIDDEN_HEADROOM = 4
+FP64_ROOM = 12  # times a call's bytes, for the oracle with fp64 copies and two workers beside it
 
 
 class Trial(BaseModel):
@@ -49,7 +50,7 @@ class Scout:
         surveys = [self._survey(check) for check in visible]
         modules = list(self._oracle.worker.ask("loaded", Loaded).modules)
         self._rig.station.preload(modules)
-        reference, trials = self._choose_reference(task, visible)
+        reference, trials = self._choose_reference(task, visible, max(survey.size for survey in surveys))
         error = bound = NumericalError()
         for check, trial in zip(visible, trials, strict=True):
             self._insist(check, trial)
@@ -98,10 +99,12 @@ class Scout:
             culprit = "" if fault.kind == "task" else "the original fails "
             raise RatchetError(f"{self._target.task_path}: {culprit}{check.description}: {fault}") from None
 
-    def _choose_reference(self, task: Declarations, visible: list[Check]) -> tuple[Reference, list[Trial]]:
+    def _choose_reference(self, task: Declarations, visible: list[Check], size: int) -> tuple[Reference, list[Trial]]:
         """The most exact reference that works and that the original agrees with."""
         limit = max(MAX_ORIGINAL_ERROR, self._target.config.tolerance or 0)
         options: tuple[Reference, ...] = ("fp64", "native") if task.reference else ("original",)
+        if "fp64" in options and 0 < self._rig.station.hardware.memory < FP64_ROOM * size:
+            options = ("native",)
         for reference in options:
             try:
                 trials = [self._trial(check, reference) for check in visible]

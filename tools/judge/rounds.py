@@ -50,7 +50,7 @@ class Side:
 
 
 def time_shape(incumbent: Worker, candidate: Worker, oracle: Oracle, plan: Plan, shape: int) -> tuple[Samples, Samples]:
-    calls, rounds = _size(plan, shape)
+    calls, rounds = batch_size(plan, shape)
     old, new = sides = [Side(incumbent, calls), Side(candidate, calls)]
     verified_round = chance.randrange(rounds)
     try:
@@ -58,7 +58,7 @@ def time_shape(incumbent: Worker, candidate: Worker, oracle: Oracle, plan: Plan,
             side.worker.do("prepare", case=Case(shape, new_seed()), clock=plan.clock, calls=calls)
         for number in range(rounds):
             seed = new_seed()
-            _run_round(chance.sample(sides, 2), Case(shape, seed), flushed=plan.clock != "wall")
+            run_round(chance.sample(sides, 2), Case(shape, seed), flushed=plan.clock != "wall")
             position, gap = _most_different(sides)
             if number == verified_round or gap > SUSPICIOUS:
                 if plan.clock == "wall":  # handing over stirs a process's heap, so both sides must do it
@@ -76,7 +76,7 @@ def time_shape(incumbent: Worker, candidate: Worker, oracle: Oracle, plan: Plan,
     return old.samples(), new.samples()
 
 
-def _size(plan: Plan, shape: int) -> tuple[int, int]:
+def batch_size(plan: Plan, shape: int) -> tuple[int, int]:
     """Calls in a batch, and rounds. The count varies, so that a kernel cannot tell which call is the last."""
     seconds = plan.seconds[shape]
     batch_seconds = WALL_BATCH_SECONDS if plan.clock == "wall" else BATCH_SECONDS
@@ -86,7 +86,7 @@ def _size(plan: Plan, shape: int) -> tuple[int, int]:
     return calls, max(MIN_ROUNDS, min(wanted, int(SHAPE_SECONDS / (calls * seconds))))
 
 
-def _run_round(sides: list[Side], case: Case, *, flushed: bool) -> None:
+def run_round(sides: list[Side], case: Case, *, flushed: bool) -> None:
     """Where the cache is flushed before each batch, it does no harm to refill both sides at once."""
     for group in [sides] if flushed else [[side] for side in sides]:
         for side in group:

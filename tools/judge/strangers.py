@@ -3,8 +3,6 @@
 import math
 from statistics import fmean, median
 
-from ratchet.tools.worker.protocol import FLUSH_BYTES
-
 from .oracle import Oracle
 
 SLOWDOWN = 1.25  # a stranger that takes turns with us leaves gaps; one that runs beside us takes bandwidth
@@ -16,11 +14,6 @@ class Canary:
     def __init__(self, oracle: Oracle) -> None:
         self._oracle = oracle
         self._best = math.inf
-
-    @property
-    def bandwidth(self) -> float:
-        """The best seen so far, in bytes per second."""
-        return FLUSH_BYTES / self._best
 
     def disturbed(self) -> bool:
         flushes = self._oracle.worker.ask("time_flushes", list[float])

@@ -26,7 +26,7 @@ Start = Callable[[ExitStack, int], list[tuple[Worker, Worker]]]
 class Timer:
     def __init__(self, rig: Rig, plan: Plan, oracle: Oracle) -> None:
         self._rig, self._plan, self._oracle = rig, plan, oracle
-        self.canary = Canary(oracle) if rig.device == "cuda" else None
+        self._canary = Canary(oracle) if rig.device == "cuda" else None
 
     def pairs(self, incumbent: Worktree, candidate: Worktree, count: int) -> list[Pair]:
         """Each process keeps its own offset, so only a new pair of processes is a new observation."""
@@ -91,4 +91,4 @@ class Timer:
         )
 
     def _disturbed(self) -> bool:
-        return self.canary is not None and self.canary.disturbed()
+        return self._canary is not None and self._canary.disturbed()

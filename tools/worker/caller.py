@@ -4,7 +4,7 @@ from torch import Tensor
 
 from .hardware import synchronize
 from .inputs import Buffers, Inputs, draw
-from .memory import PoisonedAllocations, poisoned_heap, same_bits
+from .memory import PoisonedAllocations, excerpt, poisoned_heap, same_bits
 from .protocol import Case, Fault
 from .results import Results, collect, outputs
 from .task import Task
@@ -24,6 +24,7 @@ class Caller:
         if self._buffers and self._buffers[0] == layout:
             self._buffers[1].fill(inputs)
         else:
+            self._buffers = None  # first, or both would need room at once
             self._buffers = (layout, Buffers(inputs))
         buffers = self._buffers[1]
         with poisoned_heap(self._task.device), PoisonedAllocations(guard=True) as allocations:
@@ -31,10 +32,10 @@ class Caller:
         synchronize(self._task.device)
         if not all(home.intact() for home in allocations.guarded):
             raise Fault("incorrect", "the kernel wrote out of bounds, next to a tensor that it allocated")
-        if not all(same_bits(kept, copy) for kept, copy in self._earlier):
+        if not all(same_bits(excerpt(kept), copy) for kept, copy in self._earlier):
             raise Fault("incorrect", "an output changed after it was returned; each call needs its own output")
         produced = outputs(returned)
-        self._earlier = [(tensor, tensor.clone()) for tensor in produced.values() if not buffers.holds(tensor)]
+        self._earlier = [(tensor, excerpt(tensor)) for tensor in produced.values() if not buffers.holds(tensor)]
         return returned, collect(produced, buffers, inputs)
 
     def reuses_outputs(self, case: Case, calls: int) -> bool:

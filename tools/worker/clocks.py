@@ -20,6 +20,7 @@ from .task import Task, explain, is_out_of_memory
 
 PRELUDE_FLUSHES = 8  # about a millisecond
 CANARY_FLUSHES = 64  # longer than the turn that a GPU gives each program
+COPY_BYTES = {"cuda": FLUSH_BYTES, "cpu": 64 << 20}
 EAGER_CALLS = 9
 SAMPLED_ELEMENTS = 8
 
@@ -147,6 +148,10 @@ class GraphBatch(Batch):
         self._outputs = [outputs(nest) for nest in returned]
         self.fire()  # the first replay uploads the graph, and the first flush allocates
 
+    def _refill(self) -> None:
+        super()._refill()
+        _flush(0)  # its buffer may have been given back
+
     def fire(self) -> float:
         # The device must still be busy when the host has queued everything, or the host's delays would be timed.
         start, end = _flush_and_start(PRELUDE_FLUSHES)
@@ -165,6 +170,20 @@ def time_flushes() -> list[float]:
         mark.record()
     torch.cuda.synchronize()
     return [float(earlier.elapsed_time(later)) / 1000 for earlier, later in pairwise(marks)]
+
+
+def bandwidth(device: str) -> float:
+    """Bytes read and written per second by a plain copy, at its best."""
+    source = torch.ones(COPY_BYTES[device] // 4, device=device)
+    target, times, repeats = source.clone(), [], 8 if device == "cuda" else 1
+    for _ in range(3):
+        synchronize(device)
+        started = perf_counter()
+        for _ in range(repeats):
+            target.copy_(source)
+        synchronize(device)
+        times.append(perf_counter() - started)
+    return 2 * repeats * source.nbytes / min(times)
 
 
 def _flush(times: int) -> None:

@@ -114,7 +114,7 @@ class Buffers:
         for position, (home, _, _) in enumerate(triples):
             if not home.intact():
                 raise Fault("incorrect", f"the kernel wrote out of bounds, next to tensor argument {position}")
-        touched = {home: before for home, _, before in triples if not torch.equal(home.contents, storage_bytes(before))}
+        touched = {home: before for home, _, before in triples if not same_bits(home.contents, storage_bytes(before))}
         written = {
             position: now
             for position, (home, now, before) in enumerate(triples)

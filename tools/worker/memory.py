@@ -14,6 +14,8 @@ POISON = 0xFF  # NaN in every float type of 16 bits or more, and -1 in a signed 
 GUARD = 0xFE  # a huge number, and unlike POISON, so that NaN computed from a stray read still marks a band
 GUARD_BYTES = 16384  # a multiple of every alignment that a kernel may assume
 GUARDED_BYTES_LIMIT = 2 << 30  # guarding keeps a buffer alive, and an autotuner allocates many
+PART_BYTES = 256 << 20
+IDLE_BYTES = 4 << 30
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_PERTURB = -1, -4, -6
 ALLOCATORS = (torch.empty, torch.empty_like, torch.empty_strided, Tensor.new_empty)
 
@@ -29,7 +31,15 @@ def element_bytes(tensor: Tensor) -> Tensor:
 
 
 def same_bits(first: Tensor, second: Tensor) -> bool:
-    return torch.equal(element_bytes(first), element_bytes(second))
+    """A part at a time, since a GPU compares into a tensor as large as the two."""
+    one, other = element_bytes(first), element_bytes(second)
+    return len(one) == len(other) and all(map(torch.equal, one.split(PART_BYTES), other.split(PART_BYTES)))
+
+
+def excerpt(tensor: Tensor) -> Tensor:
+    """A copy of a tensor's bytes; of a huge one, bytes from all over it."""
+    raw = element_bytes(tensor)
+    return raw[:: len(raw) // PART_BYTES | 1].clone()
 
 
 def poison(tensor: Tensor) -> None:
@@ -95,6 +105,12 @@ def poisoned_heap(device: str) -> Iterator[None]:
         yield
     finally:
         _mallopt(M_PERTURB, 0)
+
+
+def give_back_idle_memory() -> None:
+    """With inputs of several gigabytes, what one process keeps cached is what the next one lacks."""
+    if torch.cuda.is_initialized() and torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > IDLE_BYTES:
+        torch.cuda.empty_cache()
 
 
 def keep_freed_memory() -> None:

@@ -10,7 +10,7 @@ from torch.nn import Module
 from torch.utils._pytree import tree_leaves
 
 from .caller import Caller
-from .clocks import time_flushes
+from .clocks import bandwidth, time_flushes
 from .expectation import Expectation
 from .hardware import synchronize
 from .inputs import Inputs, draw, float_storages, tensors
@@ -43,6 +43,9 @@ class Oracle:
         expectation = self._expected.pop()
         expectation.check_layouts(layouts)
         return asdict(expectation.check_values(self._tray.take(layouts)))
+
+    def bandwidth(self) -> float:
+        return bandwidth(self._task.device)
 
     def declarations(self) -> dict[str, Any]:
         return self._task.describe()

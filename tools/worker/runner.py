@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from .caller import Caller
-from .clocks import BATCHES, Batch
+from .clocks import BATCHES, Batch, GraphBatch
 from .inputs import draw
 from .profiling import kernel_table, names_run
 from .protocol import Case, Clock, Layouts
@@ -22,6 +22,10 @@ class Runner:
         self._caller = Caller(task)
         self._batch: Batch
 
+    @property
+    def allocates_on_the_clock(self) -> bool:
+        return hasattr(self, "_batch") and not isinstance(self._batch, GraphBatch)
+
     def call(self, case: Case) -> Layouts:
         """One checked call, whose results go on the tray."""
         return self._tray.put(self._caller.call(case, draw(self._task, case))[1])
@@ -36,6 +40,7 @@ class Runner:
     def release(self) -> None:
         vars(self).pop("_batch", None)
         self._caller = Caller(self._task)
+        self._tray.clear()
         if self._task.device == "cuda":
             torch.cuda.empty_cache()
 

@@ -13,7 +13,7 @@ import torch
 
 from . import hardware
 from .confine import die_first, keep_only
-from .memory import keep_freed_memory
+from .memory import give_back_idle_memory, keep_freed_memory
 from .oracle import Oracle
 from .protocol import Case, Fault
 from .runner import Runner
@@ -67,6 +67,9 @@ def serve(channel: socket.socket, tray_fd: int) -> None:
     for line in channel.makefile("rb"):
         request = json.loads(line)
         reply = _answer(worker.role, request["verb"], request["arguments"])
+        timing = isinstance(worker.role, Runner) and worker.role.allocates_on_the_clock
+        if "value" in reply and not timing and request["verb"] not in ("arm", "fire"):
+            give_back_idle_memory()
         channel.sendall(json.dumps({"nonce": request["nonce"], **reply}).encode() + b"\n")
 
 
