@@ -1,11 +1,15 @@
 """A small target, and helpers that several test modules share."""
 
+import contextlib
 import difflib
 import hashlib
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
+
+import psutil
 
 from ratchet.memory.records import Experiment, Hardware, Setting, Verdict
 
@@ -76,6 +80,18 @@ def fingerprint(folder):
 def ratchet(*arguments, cwd=None, **env):
     command = [Path(sys.executable).with_name("ratchet"), *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, env=os.environ | env, capture_output=True, text=True, timeout=300)
+
+
+def ended(process):
+    """Waits a little for it. A dead process stays a zombie where nobody reaps orphans."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for _ in range(100):
+            if process.status() == psutil.STATUS_ZOMBIE:
+                break
+            time.sleep(0.05)
+        else:
+            return False
+    return True
 
 
 def experiment(summary, hypothesis="", operator="kernel", reason="faster"):

@@ -3,6 +3,7 @@ import os
 import psutil
 
 from ratchet.tools.commands import first_errors, run_command
+from tests.support import ended
 
 
 def test_a_flood_is_bounded_and_yet_every_line_is_seen(tmp_path):
@@ -18,10 +19,6 @@ def test_a_timeout_takes_the_children_too(tmp_path):
     assert finished.code is None
     pid = int(finished.output)
     assert not psutil.pid_exists(pid) or ended(psutil.Process(pid))
-
-
-def ended(process):
-    return not psutil.wait_procs([process], 2)[1] or process.status() == psutil.STATUS_ZOMBIE
 
 
 def test_only_the_first_errors_are_shown():

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from ratchet.memory.records import NumericalError, Pair, Reason, Setting, Timing, Verdict
 from ratchet.tools.rejection import HarnessError, Rejection
 from ratchet.tools.repository import Repository
+from ratchet.tools.snapshot import Snapshot
 from ratchet.tools.target import Target
 from ratchet.tools.worker.protocol import Case
 from ratchet.tools.workspace import Workspace, Worktree
@@ -36,22 +37,24 @@ class KernelRow(BaseModel):
 
 
 @contextmanager
-def open_judge(target: Target, device: str | None, progress: Progress) -> Iterator["Judge"]:
+def open_judge(
+    target: Target, device: str | None, progress: Progress, snapshot: Snapshot | None = None
+) -> Iterator["Judge"]:
     config, shown = target.config, (target.folder, target.repo, target.task_path.parent)
     with (
         open_station(target.python, device or config.device, config.env, progress, shown) as station,
-        judge_at(station, target) as judge,
+        judge_at(station, target, snapshot) as judge,
     ):
         yield judge
 
 
 @contextmanager
-def judge_at(station: Station, target: Target) -> Iterator["Judge"]:
-    """Snapshots the target and runs preflight. Everything is removed afterwards."""
+def judge_at(station: Station, target: Target, snapshot: Snapshot | None = None) -> Iterator["Judge"]:
+    """Runs preflight on `snapshot`, or on the target as it is now. Everything is removed afterwards."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="", dir=station.folder)))
         station.progress("preflight: taking a snapshot")
-        workspace = Workspace(Repository(target, folder / "repository"), folder, station.env)
+        workspace = Workspace(Repository(target, folder / "repository", snapshot), folder, station.env, station.sandbox)
         with preflight.original_must_pass(target):
             judge = Judge(Rig(station, workspace), stack)
         yield judge

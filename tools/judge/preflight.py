@@ -65,7 +65,6 @@ def _try_clock(rig: Rig, original: Worktree, plan: Plan, oracle: Oracle, clock: 
     with rig.worker(original, blame_candidate) as worker:
         worker.wait()
         oracle.worker.wait()
-        rig.station.settle()
         for shape, most in enumerate(plan.max_calls):
             case, calls = Case(shape, new_seed()), min(most, TRIAL_CALLS)
             worker.do("prepare", case=Case(shape, new_seed()), clock=clock, calls=calls)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.records import Hardware
+from ratchet.tools.devices.choice import open_lock, reserve
 from ratchet.tools.environment import base_environment
 from ratchet.tools.sandbox import Sandbox, make_sandbox
 from ratchet.tools.scratch import scratch_folder
@@ -20,7 +21,6 @@ from .worker import Worker
 
 Progress = Callable[[str], None]
 
-LOCK_FOLDER = Path("/tmp")  # not TMPDIR: every user's Ratchet must meet at the same lock
 PRELOADABLE = ("torch.", "triton")
 MAX_SPARES = 7  # what accepting takes: a checker and three confirming pairs
 BYTES_PER_SPARE = 8 << 30  # of the GPU's memory, of which a spare takes about a twelfth
@@ -30,10 +30,10 @@ BYTES_PER_SPARE = 8 << 30  # of the GPU's memory, of which a spare takes about a
 def open_station(
     python: Path, device: str | None, env: Mapping[str, str], progress: Progress, shown: Iterable[Path] = ()
 ) -> Iterator["Station"]:
-    """Without a `device`, a GPU is taken if there is one. Target code can read the `shown` folders, even if hidden."""
+    """Without a `device`, an idle GPU is taken if there is one. The sandbox never hides `shown`."""
     device = _parse_device(device)
-    with scratch_folder() as folder:
-        variables = base_environment(env, device or "cuda")
+    with reserve(device, python, env, progress) as chosen, scratch_folder() as folder:
+        variables = base_environment(env, chosen)
         sandbox = make_sandbox(python, variables, folder, shown)
         with closing(Station(python, device, variables, sandbox, folder, progress)) as station:
             yield station
@@ -71,7 +71,8 @@ class Station:
         """Sees to it that `count` spares are starting the GPU, or have. A CPU worker is ready at once anyway."""
         self._revive()
         while self.hardware.device == "cuda" and len(self._spares) < count:
-            self._spares.append(spare := Worker(self._parent))
+            with self._lock() as lock:
+                self._spares.append(spare := Worker(self._parent, lock))
             spare.send("warm")
 
     def restock(self) -> None:
@@ -87,6 +88,7 @@ class Station:
 
     def settle(self) -> None:
         """Waits until no worker is starting or ending, which would disturb a measurement."""
+        self._revive()
         for spare in self._spares:
             spare.wait()
         self._parent.ask("reap")
@@ -94,27 +96,30 @@ class Station:
     @contextmanager
     def hold(self, *, alone: bool) -> Iterator[None]:
         """Across all Ratchet processes, checks may share a GPU or a core, but a measurement has it alone."""
-        name = f"cpu{self.core}" if self.core is not None else self.hardware.uuid or "gpu"
-        path, mode = LOCK_FOLDER / f"ratchet-{name}.lock", fcntl.LOCK_EX if alone else fcntl.LOCK_SH
-        try:
-            lock = os.open(path, os.O_RDONLY)  # Linux refuses O_CREAT on another user's file in /tmp
-        except FileNotFoundError:
-            lock = os.open(path, os.O_RDONLY | os.O_CREAT)
-            os.fchmod(lock, 0o444)
-        try:
+        if alone:
+            with self.hold(alone=False):
+                self.settle()
+        mode = fcntl.LOCK_EX if alone else fcntl.LOCK_SH
+        with self._lock() as lock:
             try:
                 fcntl.flock(lock, mode | fcntl.LOCK_NB)
             except BlockingIOError:
                 self.progress(f"waiting for another Ratchet to finish on {self.hardware.name}")
                 fcntl.flock(lock, mode)
             yield
-        finally:
-            os.close(lock)
 
     def close(self) -> None:
         for spare in self._spares:
             spare.close()
         self._parent.close()
+
+    @contextmanager
+    def _lock(self) -> Iterator[int]:
+        lock = open_lock(f"cpu{self.core}" if self.core is not None else self.hardware.uuid or "gpu")
+        try:
+            yield lock
+        finally:
+            os.close(lock)
 
     def _start_parent(self) -> None:
         self._parent = Parent(self.python, self.folder, self.env, self.sandbox)

@@ -65,7 +65,6 @@ class Timer:
                 workers = start(stack, count)
                 for worker in (self._oracle.worker, *(worker for pair in workers for worker in pair)):
                     worker.wait()
-                station.settle()
             with station.hold(alone=True):
                 return [pair for old, new in workers if (pair := self._time_pair(old, new, candidate))]
 

@@ -50,7 +50,8 @@ STARTING = Job(lambda fault: HarnessError(f"a worker did not start: {fault}"), S
 class Worker:
     """Between requests a worker is frozen, so it can neither work off the clock nor slow its rival."""
 
-    def __init__(self, parent: Parent) -> None:
+    def __init__(self, parent: Parent, lock: int | None = None) -> None:
+        """A spare gets the device's `lock`, which it shares while it starts the GPU and then closes."""
         self.job, self.output, self.alive = STARTING, Output(), True
         self._parent = parent
         self._pending: deque[str] = deque()
@@ -58,7 +59,7 @@ class Worker:
         self._channel, theirs = socket.socketpair()
         self._log, log_end = os.pipe()
         with theirs:
-            self._pid = parent.ask("fork", fds=(theirs.fileno(), log_end))
+            self._pid = parent.ask("fork", fds=(theirs.fileno(), log_end, *([] if lock is None else [lock])))
         os.close(log_end)
 
     def ask(self, verb: str, kind: type[T], **arguments: Any) -> T:

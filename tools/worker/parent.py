@@ -29,10 +29,10 @@ def serve(*, control_fd: int, tray_fd: int) -> None:
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)  # what a dead worker had started then becomes a child here
     gc.freeze()
     with contextlib.suppress(ConnectionError):
-        while (received := socket.recv_fds(control, 1 << 20, 2))[0]:
+        while (received := socket.recv_fds(control, 1 << 20, 3))[0]:
             (nonce, verb, argument), fds, answer = json.loads(received[0]), received[1], 0
             if verb == "fork":
-                living.add(answer := _fork(control, channel_fd=fds[0], log_fd=fds[1], tray_fd=tray_fd))
+                living.add(answer := _fork(control, tray_fd, *fds))
             elif verb == "kill":
                 living.remove(argument)
                 dying.add(_kill(argument))
@@ -47,10 +47,10 @@ def serve(*, control_fd: int, tray_fd: int) -> None:
     os._exit(0)
 
 
-def _fork(control: socket.socket, *, channel_fd: int, log_fd: int, tray_fd: int) -> int:
+def _fork(control: socket.socket, tray_fd: int, channel_fd: int, log_fd: int, *locks: int) -> int:
     if pid := os.fork():
-        os.close(channel_fd)
-        os.close(log_fd)
+        for fd in (channel_fd, log_fd, *locks):
+            os.close(fd)
         return pid
     try:
         control.close()
@@ -64,7 +64,7 @@ def _fork(control: socket.socket, *, channel_fd: int, log_fd: int, tray_fd: int)
         os.register_at_fork(after_in_child=lambda: os.dup2(log_fd, channel_fd))  # the channel must end with the worker
         os.set_inheritable(tray_fd, False)
         sys.dont_write_bytecode = True  # a task may import helpers from the user's own folder
-        server.serve(socket.socket(fileno=channel_fd), tray_fd)
+        server.serve(socket.socket(fileno=channel_fd), tray_fd, *locks)
     except BaseException:
         traceback.print_exc()
     os._exit(1)

@@ -1,6 +1,7 @@
 """One worker's life: a JSON request per line, a JSON reply per line."""
 
 import faulthandler
+import fcntl
 import json
 import os
 import socket
@@ -26,11 +27,16 @@ class Blank:
     """A worker that has not yet been given a tree, and has run none of a target's code."""
 
     describe = staticmethod(hardware.describe)
-    warm = staticmethod(hardware.warm)
 
-    def __init__(self, tray: Tray) -> None:
-        self._tray = tray
+    def __init__(self, tray: Tray, lock: int) -> None:
+        self._tray, self._lock = tray, lock
         self.role: Blank | Runner | Oracle = self
+
+    def warm(self) -> None:
+        """Starting a GPU would disturb another Ratchet's measurement, so it waits for that."""
+        with os.fdopen(self._lock) as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+            hardware.warm()
 
     def load(
         self,
@@ -61,9 +67,9 @@ class Blank:
         self.role = Oracle(task, self._tray) if oracle else Runner(task, self._tray, watch)
 
 
-def serve(channel: socket.socket, tray_fd: int) -> None:
+def serve(channel: socket.socket, tray_fd: int, lock: int = -1) -> None:
     faulthandler.enable()
-    worker = Blank(Tray(tray_fd))
+    worker = Blank(Tray(tray_fd), lock)
     for line in channel.makefile("rb"):
         request = json.loads(line)
         reply = _answer(worker.role, request["verb"], request["arguments"])

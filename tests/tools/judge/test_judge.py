@@ -38,6 +38,8 @@ def test_an_accepted_patch_reports_only_its_confirmation(judge):
         ("raise ValueError('no')", "crashed", 'File "kernel.py", line 9'),
         ("import ctypes; ctypes.string_at(0)", "crashed", "Segmentation fault"),
         ("import os; os.fork() and os._exit(3)\n    while True: pass", "crashed", "exited with code 3"),
+        ("import os; os.kill(os.getppid(), 9); os.read(os.pipe()[0], 1)", "crashed", "so did the one"),
+        ("bytearray(1 << 60)", "crashed", "MemoryError"),
         ("while True: pass", "timeout", "no answer within 2 s"),
         ("while True: print('x' * 999)", "timeout", "no answer within 2 s"),
         ("return y.double()", "incorrect", "dtype is float64, not float32"),
@@ -100,4 +102,5 @@ def test_no_worker_lingers_after_a_verdict(judge, station):
     judged(judge, "* 2", "* 3")
     before = processes()
     judged(judge, "= 8", "= 32")
+    judged(judge, RETURN, "    import os; os.system('setsid sleep 100 &'); os._exit(1)")
     assert processes() == before
