@@ -35,11 +35,11 @@ def embeddings(home, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def station():
+def station(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OPENAI_API_KEY", "sk-secret")
         patch.setenv("NVIDIA_API_KEY", "nv-secret")
-        context = open_station(Path(sys.executable), "cpu", {}, lambda _: None)
+        context = open_station(Path(sys.executable), "cpu", {}, lambda _: None, [tmp_path_factory.getbasetemp()])
         station = context.__enter__()
     yield station
     context.__exit__(None, None, None)

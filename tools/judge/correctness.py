@@ -41,6 +41,8 @@ class Examiner:
             error = self._run(worker, self._plan.checks_of("visible"))
             self._run(worker, self._plan.checks_of("near"))
             check_conduct(worker, self._plan.habits)
+            if REUSES_OUTPUTS not in self._plan.habits and reuses_outputs(worker, self._plan):
+                raise Rejection("incorrect", "an output lies where an earlier one still does; each call needs its own")
             check_provenance(worker, checker.tree, self._rig.workspace)
         return error
 
@@ -58,8 +60,6 @@ class Examiner:
         self._rig.progress("checking distant shapes")
         with self._using(checker) as worker:
             self._run(worker, self._plan.checks_of("far"))
-            if REUSES_OUTPUTS not in self._plan.habits and reuses_outputs(worker, self._plan):
-                raise Rejection("incorrect", "an output lies where an earlier one still does; each call needs its own")
         try:
             with self._using(checker) as worker:
                 self._run(worker, self._plan.checks_of("advisory"))

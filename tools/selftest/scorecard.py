@@ -36,7 +36,7 @@ def run_suites(station: Station, suites: list[Suite], repeats: Mapping[Kind, int
         trials = [t for t in suite.trials if hardware.device in t.devices for _ in range(repeats.get(t.kind, 1))]
         if not trials or hardware.device not in suite.devices or hardware.memory < suite.min_memory_gib << 30:
             continue
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory(dir=station.folder) as folder:  # where a sandbox can see it
             target = replace(suite.write_target(Path(folder, suite.name)), python=station.python)
             with judge_at(station, target) as judge:
                 for number, trial in enumerate(trials):
