@@ -12,7 +12,7 @@ from ratchet.memory.records import Record, Shape
 from .judge.judge import Judge
 from .judge.oracle import new_seed
 from .judge.rig import blame_candidate
-from .judge.rounds import Side, _run_round, _size
+from .judge.rounds import Side, batch_size, run_round
 from .judge.worker import Worker
 from .rejection import HarnessError, Rejection
 from .target import BaselineKind
@@ -65,7 +65,7 @@ def measure_baselines(judge: Judge, kinds: Collection[BaselineKind] | None = Non
             notes += [f"{title} was not timed, since the task has no `reference`."]
         else:
             try:
-                judge._rig.progress(f"timing {title}")
+                judge.rig.progress(f"timing {title}")
                 ratios[kind] = meter.roofline() if kind == "roofline" else meter.ratios(f"{kind}(globals())")
             except (Rejection, HarnessError) as error:
                 notes += [f"{title} could not be timed: {str(error).strip().splitlines()[-1][:200]}"]
@@ -81,7 +81,7 @@ class Meter:
     """Each rival takes turns with the incumbent in a fresh pair of processes, as a candidate does."""
 
     def __init__(self, judge: Judge) -> None:
-        self._judge, self._rig, self._plan = judge, judge._rig, judge.plan
+        self._judge, self._rig, self._plan = judge, judge.rig, judge.plan
         self.incumbent_seconds: list[list[float]] = [[] for _ in judge.plan.shapes]
 
     def roofline(self) -> list[float]:
@@ -101,21 +101,20 @@ class Meter:
         rig.station.stock(2)
         with (
             rig.station.hold(alone=True),
-            rig.worker(self._judge._trees.incumbent, blame_candidate) as incumbent,
+            rig.worker(self._judge.trees.incumbent, blame_candidate) as incumbent,
             self._rival(recipe) as rival,
         ):
             for worker in (incumbent, rival):
                 worker.wait()
-            rig.station.settle()
             return [self._ratio(incumbent, rival, shape) for shape in range(len(self._plan.shapes))]
 
     def _ratio(self, incumbent: Worker, rival: Worker, shape: int) -> float:
-        clock, (calls, rounds) = self._plan.clock, _size(self._plan, shape)
+        clock, (calls, rounds) = self._plan.clock, batch_size(self._plan, shape)
         ours, theirs = sides = [Side(incumbent, calls), Side(rival, calls)]
         for side in sides:
             side.worker.do("prepare", case=Case(shape, new_seed()), clock=clock, calls=calls)
         for number in range(min(rounds, MAX_ROUNDS)):
-            _run_round(sides[:: (-1) ** number], Case(shape, new_seed()), flushed=clock != "wall")
+            run_round(sides[:: (-1) ** number], Case(shape, new_seed()), flushed=clock != "wall")
         self.incumbent_seconds[shape] += ours.seconds
         return math.exp(median(math.log(b / a) for a, b in zip(ours.seconds, theirs.seconds, strict=True)))
 
@@ -128,5 +127,5 @@ class Meter:
             task_source=f"{target.task_source}\nimport ratchet_worker.baselines\nratchet_worker.baselines.{recipe}\n",
             config=target.config.model_copy(update={"build_timeout": MAX_COMPILE_SECONDS}),
         )
-        with rig.worker(self._judge._trees.original, blame_candidate, oracle=oracle) as worker:
+        with rig.worker(self._judge.trees.original, blame_candidate, oracle=oracle) as worker:
             yield worker
