@@ -22,6 +22,8 @@ class Metric(Record):
 
 
 class Kernel(Record):
+    """Its launches, added up. A figure that the profiler does not give is None."""
+
     name: str
     calls: float | None = None
     total_ns: float | None = None
@@ -43,3 +45,6 @@ class Analysis(Record):
     metrics: list[Metric] = []
     system: dict[str, str] = {}
     """The GPU, its partitions and its clocks, where they were recorded."""
+
+    def noting(self, *notes: str) -> "Analysis":
+        return self.model_copy(update={"diagnosis": self.diagnosis.noting(*notes)})

@@ -1,22 +1,157 @@
 """A judge's commits, as the profilers see them."""
 
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
 from ratchet.memory.diagnosis import Diagnosis
-from ratchet.memory.records import Verdict
+from ratchet.memory.errors import RatchetError
+from ratchet.memory.records import CrossCheck, ShapeTiming, Verdict, describe_shape
+from ratchet.tools.git import git
 from ratchet.tools.judge.judge import Judge
 from ratchet.tools.rejection import Rejection
+from ratchet.tools.workspace import Worktree
+
+from . import rocprofv3, roofline
+from .analysis import Analysis
+from .cross_check import agrees, checked
+from .kernels import definition
+from .programs import find_program
+from .registry import PROFILERS, Profiler
+from .replay import NoKernels, Replay
+
+T = TypeVar("T")
+
+CHOICE = "RATCHET_PROFILER"
+TORCH = "torch"
+NAMES = (*(profiler.name for profiler in PROFILERS), TORCH)
 
 
 class Profiling:
     def __init__(self, judge: Judge) -> None:
-        self._judge = judge
+        self._judge, self._on_gpu = judge, judge.hardware.device == "cuda"
+        self._choice = os.environ.get(CHOICE) or None
+        if self._choice not in (None, *NAMES):
+            raise RatchetError(f"{CHOICE} is {self._choice}; use one of {', '.join(NAMES)}")
+        self._results: dict[tuple[object, ...], Analysis | RatchetError] = {}
+        self._useless: dict[str, RatchetError] = {}
+        """Profilers that saw no kernel of a CPU target, and are not run on it again."""
 
     def diagnose(self, commit: str, shape: int | None = None) -> Diagnosis:
+        """By default, of the slowest shape. A failure becomes a note."""
         try:
-            rows = self._judge.profile(commit, self._judge.plan.slowest if shape is None else shape)
+            return self.analyse(commit, shape).diagnosis
         except Rejection as rejection:
-            return Diagnosis(limiter="unknown", summary="There is no profile.", notes=[str(rejection)])
-        regions = [f"{1e6 * row.seconds:.2f} us {row.launches:g}x  {row.name[:120]}" for row in rows[:8]]
-        return Diagnosis(limiter="unknown", summary="torch.profiler has only times.", regions=regions)
+            return Diagnosis(
+                limiter="unknown", summary="There is no profile.", notes=[f"Profiling failed: {rejection}"]
+            )
+
+    def analyse(
+        self, commit: str, shape: int | None = None, profiler: str | None = None, blocks: Sequence[str] = ()
+    ) -> Analysis:
+        """By the first profiler that works, unless one is named. Raises if the commit does not build or run."""
+        shape = self._judge.plan.slowest if shape is None else shape
+        analysis, notes = self._by_torch(commit, shape), []
+        wanted = profiler or self._choice
+        for candidate in PROFILERS:
+            if candidate.name == wanted or (not wanted and candidate.automatic and self._program(candidate)):
+                result = self._by_profiler(candidate, commit, shape, analysis.diagnosis.kernel, blocks)
+                if isinstance(result, Analysis):
+                    analysis = _joined(result, analysis)
+                    break
+                notes += [f"{result}."] if wanted or self._on_gpu or not isinstance(result, NoKernels) else []
+        diagnosis, where = analysis.diagnosis, describe_shape(self._judge.plan.shapes[shape])
+        source = definition(diagnosis.kernel, self._judge.repository.editable(commit))
+        diagnosis = diagnosis.amended(summary=f"At {where}. {diagnosis.summary}", regions=[*source, *diagnosis.regions])
+        return analysis.model_copy(update={"diagnosis": diagnosis}).noting(*notes)
 
     def cross_check(self, commit: str, verdict: Verdict) -> Verdict:
-        return verdict
+        """For a winner that is not yet promoted: rocprofv3 times it and the incumbent on the shape that gained most."""
+        tracer = next(profiler for profiler in PROFILERS if profiler.name == "rocprofv3")
+        if not (verdict.accepted and verdict.timing and self._program(tracer)):
+            return verdict
+        shape, judged = max(enumerate(verdict.timing.shapes), key=lambda entry: entry[1].speedup)
+        try:
+            check = self._trace_both(tracer, commit, shape, judged)
+            return checked(verdict, check if check.agrees else self._trace_both(tracer, commit, shape, judged))
+        except (RatchetError, Rejection) as error:
+            warnings = [f"Not cross-checked: {error}."] if self._on_gpu or not isinstance(error, NoKernels) else []
+            return verdict.model_copy(update={"warnings": verdict.warnings + warnings})
+
+    def _trace_both(self, tracer: Profiler, commit: str, shape: int, judged: ShapeTiming) -> CrossCheck:
+        before, after = (
+            self._replay(tracer, side, shape, rocprofv3.nanoseconds_per_call) / 1e3
+            for side in (self._judge.incumbent, commit)
+        )
+        if not (before > 0 and after > 0):
+            raise RatchetError("rocprofv3's timestamps have no length")
+        same = agrees(judged, before, after, device_clock=self._judge.plan.clock != "wall")
+        return CrossCheck(profiler=tracer.name, incumbent_us=before, candidate_us=after, judged=judged, agrees=same)
+
+    def _by_torch(self, commit: str, shape: int) -> Analysis:
+        judge = self._judge
+        judged = judge.plan.seconds[shape] if self._content(commit) == self._content(judge.incumbent) else None
+        rows = judge.profile(commit, shape)
+        return roofline.analyse(rows, size=judge.plan.sizes[shape], judged=judged, bandwidth=judge.bandwidth)
+
+    def _by_profiler(
+        self, profiler: Profiler, commit: str, shape: int, kernel: str, blocks: Sequence[str]
+    ) -> Analysis | RatchetError:
+        key = (profiler.name, self._content(commit), shape, frozenset(blocks))
+        if key not in self._results:
+            try:
+                self._results[key] = self._replay(profiler, commit, shape, profiler.drive, kernel, blocks)
+            except RatchetError as error:
+                self._results[key] = error
+        return self._results[key]
+
+    def _program(self, profiler: Profiler) -> Path | None:
+        vendor = "nvidia" if self._judge.hardware.arch.startswith("sm_") else "amd"
+        return None if self._on_gpu and profiler.vendor != vendor else find_program(profiler.program)
+
+    def _content(self, commit: str) -> str:
+        return git(self._judge.repository.folder, "rev-parse", f"{commit}^{{tree}}")
+
+    def _replay(
+        self,
+        profiler: Profiler,
+        commit: str,
+        shape: int,
+        work: Callable[[Replay], T],
+        kernel: str = "",
+        blocks: Sequence[str] = (),
+    ) -> T:
+        judge = self._judge
+        if not (program := self._program(profiler)):
+            raise RatchetError(f"{profiler.program} is not installed, or is not for this GPU; see `ratchet doctor`")
+        if profiler.name in self._useless:
+            raise self._useless[profiler.name]
+
+        def run(tree: Worktree) -> T:
+            judge.station.progress(f"profiling with {profiler.name}")
+            with tempfile.TemporaryDirectory(prefix="profile-", dir=judge.workspace.folder) as scratch:
+                runner = (program, Path(scratch), judge.station.env, judge.target.config.build_timeout)
+                replay = Replay(*runner, judge.workspace.log.append, judge, tree, shape, kernel, blocks)
+                replay.folder.mkdir()
+                return work(replay)
+
+        try:
+            return judge.with_tree(commit, run)
+        except NoKernels as error:
+            self._useless |= {} if self._on_gpu else {profiler.name: error}
+            raise
+
+
+def _joined(counted: Analysis, timed: Analysis) -> Analysis:
+    """A vendor's profiler decides if it can. torch.profiler adds the roofline, and the call's other kernels."""
+    first, second = counted.diagnosis, timed.diagnosis
+    lead = second if first.limiter == "unknown" and second.limiter != "unknown" else first
+    diagnosis = lead.amended(
+        kernel=first.kernel,
+        evidence=[*first.evidence, *second.evidence],
+        regions=first.regions or second.regions,
+        notes=first.notes,
+    )
+    return counted.model_copy(update={"diagnosis": diagnosis})

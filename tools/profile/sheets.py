@@ -1,11 +1,14 @@
 """Reads CSV files, as a profiler wrote them or as a spreadsheet saved them again."""
 
 import csv
+import gzip
 import io
 import math
 import re
+import zlib
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -22,10 +25,12 @@ COMMA_DECIMAL = re.compile(
     r"[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+),\d+(e[-+]?\d+)?|[1-9]\d{0,2}(\.\d{3}){2,}", re.IGNORECASE
 )
 AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-SPACING = re.compile(r"(?<=\d)[\s'’](?=\d{3})|\s*%$")
+WHOLE = re.compile(r"(\d+|\d{1,3}([.,]\d{3})+)([.,]0{1,2})?")
+SPACING = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3})|\s*%$")
 RESAVE = "Use the file as the profiler wrote it"
 
 
+@lru_cache(maxsize=4096)
 def key(header: str) -> str:
     """Headers are compared without case, spaces or punctuation."""
     return re.sub(r"[\W_]+", "", header.casefold())
@@ -33,8 +38,11 @@ def key(header: str) -> str:
 
 def read_output(path: Path, limit: int = -1) -> str:
     """A tool's output in any common encoding, without colours. Binary data reads as no text."""
-    with path.open("rb") as file:
-        data = file.read(limit)
+    try:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            data = file.read(limit)
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise RatchetError(f"{path} is truncated or damaged ({error}). Copy the whole file again") from error
     if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
         text = data.decode("utf-16", errors="replace")
     else:
@@ -54,6 +62,7 @@ def to_number(cell: str) -> float | None:
 @dataclass(frozen=True)
 class Row:
     where: str
+    headers: list[str]
     cells: dict[str, str]
     """By `key` of their headers."""
     decimal: str
@@ -65,7 +74,7 @@ class Row:
 
     def number(self, *columns: str) -> float | None:
         cell = self.text(*columns)
-        digits = SPACING.sub("", cell).replace("−", "-")
+        digits = SPACING.sub("", cell).replace("\N{MINUS SIGN}", "-")
         if not self.decimal and AMBIGUOUS.fullmatch(digits):
             raise RatchetError(f"{self.where}: {columns[0]} is {cell}, where the mark may be a decimal one. {RESAVE}")
         if self.decimal == "," and (COMMA_DECIMAL.fullmatch(digits) or AMBIGUOUS.fullmatch(digits)):
@@ -76,6 +85,14 @@ class Row:
             return to_number(digits)
         except ValueError:
             raise RatchetError(f"{self.where}: {columns[0]} is `{cell[:40]}`, which is no number. {RESAVE}") from None
+
+    def timestamp(self, *columns: str) -> int:
+        """Exact, since it has more digits than a float holds."""
+        cell = self.text(*columns)
+        if not (match := WHOLE.fullmatch(SPACING.sub("", cell))):
+            cause = "a spreadsheet has rounded it" if "e+" in cell.lower() else "that is no timestamp"
+            raise RatchetError(f"{self.where}: {columns[0]} is `{cell[:40]}`: {cause}. {RESAVE}")
+        return int(re.sub(r"\D", "", match[1]))
 
 
 @dataclass(frozen=True)
@@ -114,15 +131,21 @@ def parse_sheet(text: str, name: str, *columns: str) -> Sheet | None:
         if len(cells) < width or any(cells[width:]):
             counts = f"{len(cells)} cells under {width} headers"
             raise RatchetError(f"{name}, line {number} has {counts}, so it is truncated or was edited. {RESAVE}")
-        rows.append(Row(f"{name}, line {number}", dict(zip(keys, cells, strict=False)), decimal))
+        rows.append(Row(f"{name}, line {number}", headers, dict(zip(keys, cells, strict=False)), decimal))
     return Sheet([header for header in headers if header], rows)
+
+
+def refuse_rounded(timestamps: list[int], where: str) -> None:
+    """A spreadsheet keeps 15 digits, and a timestamp in nanoseconds may have more."""
+    if len(timestamps) >= 6 and all(set(str(stamp)[15:]) == {"0"} for stamp in timestamps):
+        raise RatchetError(f"{where}: a spreadsheet has rounded the timestamps to 15 digits. {RESAVE}")
 
 
 def _find_header(text: str, columns: Collection[str]) -> tuple[int, str] | None:
     wanted = set(map(key, columns))
     for number, line in enumerate(islice(io.StringIO(text), HEADER_WITHIN)):
         for delimiter in DELIMITERS:
-            if delimiter in line and wanted <= set(map(key, line.split(delimiter))):
+            if delimiter in line and wanted <= {key(cell) for cell in line.split(delimiter) if len(cell) < 100}:
                 return number, delimiter
     return None
 

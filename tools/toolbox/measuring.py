@@ -8,6 +8,10 @@ from ratchet.memory.records import describe_shape
 from ratchet.tools.judge.explain import per_shape
 from ratchet.tools.judge.judge import Judge
 from ratchet.tools.judge.rule import LATENCY_FLOOR, SHAPE_FLOOR, regressed
+from ratchet.tools.profile.analysis import Analysis
+from ratchet.tools.profile.comparison import compare
+from ratchet.tools.profile.compute.rules import Block
+from ratchet.tools.profile.profiling import NAMES
 from ratchet.tools.worker.protocol import OUTSIDE_OPERATORS
 
 from .attempt import Attempt
@@ -47,14 +51,28 @@ def bench(attempt: Attempt, arguments: Arguments) -> str:
 class Profile(Arguments):
     shape: int | None = Field(None, ge=0)
     """Which shape, counted from 0. By default, the slowest."""
+    profiler: str | None = Field(None, json_schema_extra={"enum": list(NAMES)})
+    """By default, the best that is installed. torch is the quickest; thread-trace ranks instructions on an AMD GPU."""
+    blocks: list[Block] = Field(default_factory=list)
+    """For rocprof-compute: collect only these blocks' counters, which is quicker."""
+    compare: bool = False
+    """Also say what changed since the incumbent."""
 
 
 def profile(attempt: Attempt, arguments: Profile) -> str:
-    """Shows which kernels one call of the draft launches, and the time of each."""
+    """Diagnoses the draft on one shape: what limits it, the numbers behind that, the time of each kernel that a call
+    launches, and an experiment that would confirm it."""
     count = len(attempt.judge.plan.shapes)
     if arguments.shape is not None and arguments.shape >= count:
         return f"`shape` must be from 0 to {count - 1}."
-    return kernel_table(attempt.judge, attempt.draft, arguments.shape)
+    if arguments.profiler not in (None, *NAMES):
+        return f"`profiler` must be one of {', '.join(NAMES)}."
+
+    def analyse(commit: str) -> Analysis:
+        return attempt.profiling.analyse(commit, arguments.shape, arguments.profiler, arguments.blocks)
+
+    draft = analyse(attempt.draft)
+    return str((compare(analyse(attempt.judge.incumbent), draft) if arguments.compare else draft).diagnosis)
 
 
 def kernel_table(judge: Judge, commit: str, shape: int | None = None) -> str:

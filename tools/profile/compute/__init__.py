@@ -1,0 +1,1 @@
+"""rocprof-compute: its reports, its workload folders, and the program itself."""
