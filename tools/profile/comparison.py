@@ -26,7 +26,8 @@ def compare(before: Analysis, after: Analysis) -> Analysis:
         else new.model_copy(update={"value": None, "columns": {}, "after": new.columns or {"value": new.value}})
         for old, new in pairs
     ]
-    both = [(old, new) for old, new in pairs if old]
+    names = {kernel.name for kernel in after.kernels}
+    both = [(old, new) for old, new in pairs if old and new.name not in names]
     was, now = before.diagnosis.limiter, after.diagnosis.limiter
     changes = [f"the limiter was {was}, and is {now}"] if was != now else []
     changes += _kernel_changes(before, after) + _metric_changes(both, after)

@@ -118,10 +118,12 @@ def _waiting(g: Gauges) -> Diagnosis | None:
     if g.active_cus < 50 and g.nanoseconds >= RELIABLE_NS:
         summary = f"Only {g.active_cus:.0f}% of the CUs are busy: the grid is small, or a few workgroups run on alone."
         return finding("underfilled", summary, g.active_cus, g.workgroups, g.waves)
-    if g.mfma > 0 and memory.known:
+    if not (g.hbm.known and g.compute.known):  # waves wait just as much at a peak
+        return None
+    if g.mfma > 0:
         summary = f"The matrix units run at {g.mfma:.0f}% of their peak, and no other unit is near its own."
         return finding("mfma_starvation", summary, g.mfma, g.waiting, memory, g.lds)
-    if g.lds > 2 * highest(memory, g.compute) and memory.known:
+    if g.lds > 2 * highest(memory, g.compute):
         return finding("lds_latency", "No unit is near its peak, and LDS is the busiest.", g.lds, g.waiting)
     if memory > 2 * g.compute and not g.waiting < 30:
         summary = f"No unit is near its peak, and memory is the busiest, at {memory:.0f}%: the waves wait for loads."
@@ -139,6 +141,7 @@ def _unknown(g: Gauges, metrics: list[Metric]) -> Diagnosis:
         alias = "Give -b numbers: before 3.4 it ignores a block's name, such as `sol`, and prints only Top Stats."
         return too_little("the report names kernels, and has no metric table", f"{again} {alias}")
     clear = {
+        f"the waves wait in {g.waiting:.0f}% of their cycles": g.waiting >= 50,
         "LDS does not limit occupancy": g.short_of_lds < SHORTAGE,
         "registers do not limit occupancy": g.short_of_vgprs == 0,
         "vL1D hits often enough for contiguous access": g.l1_hits >= 20,
@@ -170,5 +173,5 @@ def _empty_panels(metrics: list[Metric], left_out: list[str]) -> list[str]:
         values = [row.value for row in rows if row.name != "HBM Bandwidth"]  # a specification, which is always there
         empty += [table] if values and all(value is None for value in values) else []
         blank += values.count(None)
-    notes = [f"Empty panels, whose counters were not collected: {'; '.join(sorted(set(empty)))}."] if empty else []
-    return notes + ([f"{blank} of {len(metrics)} metrics are blank, which is unknown and not zero."] if blank else [])
+    notes = [f"Empty panels, for lack of their counters or times: {'; '.join(sorted(set(empty)))}."] if empty else []
+    return notes + ([f"{blank} of {len(metrics)} metrics have no value, which is unknown and not zero."] if blank else [])
