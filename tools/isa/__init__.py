@@ -1,0 +1,1 @@
+"""The machine code of AMD kernels: compiled with or without a GPU, read, and compared."""

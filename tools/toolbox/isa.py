@@ -1,0 +1,50 @@
+"""The tool that shows what the compiler made of the draft."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from ratchet.tools.isa.compiling import has_gpu_code
+from ratchet.tools.isa.describing import compare, describe, excerpt
+from ratchet.tools.isa.findings import by_suspicion
+from ratchet.tools.isa.inspection import compile_commit, heading, request_for
+
+from .attempt import Attempt
+from .tool import Arguments
+
+NAMED_KERNELS = 12
+
+
+class Isa(Arguments):
+    kernel: str = ""
+    """Only kernels with this in their name."""
+    start: int | None = Field(None, ge=0)
+    """Shows the kernel's instructions from this line of the listing on, in place of the summary."""
+    shape: int | None = Field(None, ge=0)
+    """Which shape a Triton or FlyDSL kernel is compiled for, counted from 0. By default, the slowest."""
+    arch: Literal["gfx942", "gfx950"] | None = None
+    """By default, the GPU in use, or gfx942 if that is not AMD's."""
+
+
+def isa(attempt: Attempt, arguments: Isa) -> str:
+    """Compiles the draft's HIP, Triton or FlyDSL kernels for an AMD GPU, in seconds. Shows their registers, LDS,
+    scratch, spills, occupancy, load widths, MFMA use and shuffles through LDS, and what changed from the incumbent."""
+    judge = attempt.judge
+    if not has_gpu_code(judge.repository, attempt.draft):
+        return "The editable files hold no HIP, Triton or FlyDSL code, so there is no AMD ISA to show."
+    if (arguments.shape or 0) >= len(judge.plan.shapes):
+        return f"`shape` must be from 0 to {len(judge.plan.shapes) - 1}."
+    request = request_for(judge, arguments.arch, arguments.shape)
+    draft = compile_commit(judge, attempt.draft, request)
+    if not draft.kernels:
+        return "\n".join(draft.problems) or "The draft compiles, but has no kernel that is instantiated or launched."
+    if not (kernels := [kernel for kernel in draft.kernels if arguments.kernel in kernel.name]):
+        names = ", ".join(kernel.name[:120] for kernel in draft.kernels[:NAMED_KERNELS])
+        return f"No kernel has `{arguments.kernel}` in its name. There are: {names}."
+    if arguments.start is not None:
+        return excerpt(by_suspicion(kernels)[0], arguments.start)
+    parts = [heading(draft, request), describe(kernels), *draft.problems]
+    if attempt.diff():
+        before = [k for k in compile_commit(judge, judge.incumbent, request).kernels if arguments.kernel in k.name]
+        parts += ["Incumbent -> draft:", compare(before, kernels)]
+    return "\n".join(parts)
