@@ -2,18 +2,23 @@
 
 from itertools import groupby
 
+from ratchet.memory.cards import card
+from ratchet.memory.diagnosis import Diagnosis
 from ratchet.memory.history import History
 from ratchet.memory.records import Experiment, describe_shape
 from ratchet.prompts import render
+from ratchet.prompts.notes import hardware_notes
 from ratchet.tools.judge.judge import Judge
 from ratchet.tools.rejection import Rejection
 from ratchet.tools.sources import parse_python, unused_lines
 from ratchet.tools.text import printable
 from ratchet.tools.toolbox.measuring import kernel_table
-from ratchet.tools.toolbox.reading import card
+
+from . import outlook
+from .recall import nearest_cards
+from .strategy import Move
 
 SOURCE_CHARACTERS = 30_000
-RECALLED = 3
 RECENT = 12
 
 
@@ -24,23 +29,37 @@ def diagnose(judge: Judge) -> str:
         return f"The profiler failed: {rejection}"
 
 
-def write_brief(judge: Judge, history: History, earlier: list[Experiment], diagnosis: str, total: int) -> str:
-    setting, known = judge.setting, {experiment.id for experiment in earlier}
-    query = " ".join([setting.operator, *setting.languages, *setting.dtypes, setting.hardware.arch, "faster"])
-    recalled = [found for found in history.search(query, RECALLED + len(known)) if found.id not in known]
+def write_brief(
+    judge: Judge,
+    history: History,
+    earlier: list[Experiment],
+    diagnosis: Diagnosis | str,
+    total: int,
+    move: Move = Move(),  # noqa: B008
+) -> str:
+    setting, hardware, stalled = judge.setting, judge.hardware, outlook.stalled_for(earlier)
+    if move.own:
+        return printable(render("own_move", move=move, cards=[card(source, hardware) for source in move.sources]))
+    if isinstance(diagnosis, str):
+        diagnosis = Diagnosis(limiter="unknown", summary=diagnosis)
+    symptoms = move.direction or ("" if diagnosis.limiter == "unknown" else diagnosis.limiter)
     brief = render(
         "brief",
-        number=len(earlier) + 1,
+        number=sum(not experiment.automatic for experiment in earlier) + 1,
         total=total,
         setting=setting,
         config=judge.target.config,
         plan=judge.plan,
         shapes=[describe_shape(shape) for shape in setting.shapes],
         diagnosis=diagnosis,
+        notes=hardware_notes(hardware.arch, hardware.device, diagnosis.limiter),
         task=judge.target.task_source,
         sources=_sources(judge),
         earlier=earlier[-RECENT:],
-        recalled=[card(experiment) for experiment in recalled[:RECALLED]],
+        near_misses=outlook.near_misses(earlier, judge.target.config.min_gain),
+        recalled=[card(one, hardware) for one in nearest_cards(history, setting, symptoms, earlier)],
+        move=move,
+        stalled=stalled if stalled >= outlook.STALL else 0,
     )
     return printable(brief)
 

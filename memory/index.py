@@ -1,17 +1,38 @@
 """The controller's handle on the vector index, which lives in a child process."""
 
 import contextlib
-import json
 import os
 import select
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
-from typing import Any
+
+from .filters import ANY, Filter
+from .ranking import Scores
+from .records import Record
 
 QUIET = {"ORT_DISABLE_TELEMETRY": "1", "ANONYMIZED_TELEMETRY": "False", "HF_HUB_DISABLE_TELEMETRY": "1"}
 START_SECONDS = 180  # the first start downloads 90 MB
-REPLY_SECONDS = 900  # a reply may wait for a rebuild
+REPLY_SECONDS = 600  # a reply may wait while other processes catch up
+RETRY_SECONDS = 1800  # a server or a network that is down may be back later in the night
+
+
+class Request(Record):
+    query: str = ""
+    """Without one, the index only catches up."""
+    limit: int = 1
+    where: Filter = ANY
+    rebuild: bool = False
+
+
+class Reply(Record):
+    scores: Scores = {}
+    behind: int = 0
+    """How many experiments the index has yet to take in."""
+    unavailable: str = ""
+    """Why the index cannot be had, where a rebuild would not help."""
 
 
 class IndexUnavailable(Exception):
@@ -22,27 +43,48 @@ class Index:
     def __init__(self, home: Path) -> None:
         self._home = home
         self._process: subprocess.Popen[bytes] | None = None
+        self._lock = threading.Lock()
+        self._trouble, self._retry_at = "", 0.0
 
-    def nearest(self, query: str, limit: int) -> list[int]:
-        """Brings the index up to date and searches it. An index that fails is rebuilt, once."""
-        for flags in ([], ["rebuild"]):
-            process = self._process or self._start(flags)
-            assert process.stdin
-            with contextlib.suppress(BrokenPipeError):
-                process.stdin.write(json.dumps([query, limit]).encode() + b"\n")
-            if reply := self._reply(REPLY_SECONDS):
-                return list(reply["numbers"])
-        raise IndexUnavailable(f"the index in {self._home} failed even after a rebuild")
+    def ask(self, request: Request) -> Reply:
+        """An index that fails is rebuilt, once."""
+        with self._lock:
+            if time.monotonic() < self._retry_at:
+                raise IndexUnavailable(self._trouble)
+            try:
+                reply = self._exchange(request) or self._exchange(request.model_copy(update={"rebuild": True}))
+            except BaseException:  # or the next question would get this one's answer
+                self.close()
+                raise
+            if reply and not reply.unavailable:
+                return reply
+            self.close()
+            self._trouble = reply.unavailable if reply else f"the index in {self._home} failed even after a rebuild"
+            self._retry_at = time.monotonic() + RETRY_SECONDS
+            raise IndexUnavailable(self._trouble)
 
     def close(self) -> None:
-        if self._process:
-            with self._process:
-                self._process.kill()
-            self._process = None
+        process, self._process = self._process, None
+        if process:
+            with process:
+                process.kill()
 
-    def _start(self, flags: list[str]) -> subprocess.Popen[bytes]:
-        process = self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "ratchet.memory.index_process", str(self._home), *flags],
+    def _exchange(self, request: Request) -> Reply | None:
+        if self._process and self._process.poll() is not None:  # killed while idle, which harms no index
+            self.close()
+        if not (process := self._process):
+            process = self._process = self._start()
+            greeting = self._reply(process, START_SECONDS) or Reply(unavailable="the index did not start")
+            if greeting.unavailable:
+                return greeting
+        assert process.stdin
+        with contextlib.suppress(BrokenPipeError):
+            process.stdin.write(request.model_dump_json().encode() + b"\n")
+        return self._reply(process, REPLY_SECONDS)
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "ratchet.memory.index_process", str(self._home.absolute())],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -51,16 +93,11 @@ class Index:
             env=os.environ | QUIET | _absolute("RATCHET_EMBEDDINGS"),
             start_new_session=True,
         )
-        greeting = self._reply(START_SECONDS)
-        if greeting != {}:
-            self.close()
-            raise IndexUnavailable(greeting["unavailable"] if greeting else "the index did not start")
-        return process
 
-    def _reply(self, seconds: float) -> dict[str, Any] | None:
-        assert self._process and self._process.stdout
-        if select.select([self._process.stdout], [], [], seconds)[0] and (line := self._process.stdout.readline()):
-            return dict(json.loads(line))
+    def _reply(self, process: subprocess.Popen[bytes], seconds: float) -> Reply | None:
+        assert process.stdout
+        if select.select([process.stdout], [], [], seconds)[0] and (line := process.stdout.readline()).endswith(b"\n"):
+            return Reply.model_validate_json(line)
         self.close()
         return None
 

@@ -1,80 +1,37 @@
-"""Serves the Chroma index from a process of its own, because a damaged index can crash whoever opens it.
+"""Serves the vector index from a process of its own, because a damaged index can crash whoever opens it.
 
-Reads a JSON request per line, `[query, limit]`, and prints a JSON reply per line. The first reply says whether the
-index can be had at all. Without a query, a request only brings the index up to date.
+Reads a Request per line, and prints a Reply per line. The first reply says whether the index can be had at all. Any
+sign of damage ends the process, and its parent then asks for a rebuild.
 """
 
-import json
 import os
-import shutil
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from .errors import RatchetError
-from .store import Store
+from .index import Reply, Request
 
-if TYPE_CHECKING:
-    from chromadb import Collection
-
-    from .embedding import Embedder
-
-BATCH = 2000  # Chroma refuses more than 5,461 rows at once
+# For catching up, so that a large import holds up no run. A command asks only once, so the first request gets longer.
+FIRST_SECONDS = 30
+LATER_SECONDS = 3
 
 
-def main(home: Path, *, rebuild: bool) -> None:
+def main(home: Path) -> None:
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever a library prints must not pass for a reply
     try:
-        import chromadb
-        from filelock import FileLock
+        from .vectors import Vectors
 
-        from .embedding import Embedder
-
-        embedder = Embedder()
+        vectors = Vectors(home)
     except Exception as error:
         reason = str(error) if isinstance(error, RatchetError) else f"{type(error).__name__}: {error}"
-        print(json.dumps({"unavailable": reason}), file=replies)
+        print(Reply(unavailable=reason).model_dump_json(), file=replies)
         return
-    print("{}", file=replies)
-    store, folder = Store(home), home / "index"
-    for line in sys.stdin:
-        query, limit = json.loads(line)
-        # Two writers damage the index, and an open reader goes stale: it is open only under the lock.
-        with FileLock(home / "index.lock"):
-            if rebuild:
-                shutil.rmtree(folder, ignore_errors=True)
-                rebuild = False
-            client: Any = chromadb.PersistentClient(folder, chromadb.config.Settings(anonymized_telemetry=False))
-            collection = client.get_or_create_collection(
-                f"experiments-{embedder.name}", embedding_function=None, configuration={"hnsw": {"space": "cosine"}}
-            )
-            _catch_up(collection, store, embedder)
-            found = collection.query(embedder.embed([query]), n_results=limit, include=[])["ids"][0] if query else []
-            client.close()
-        print(json.dumps({"numbers": [int(number) for number in found]}), file=replies)
-
-
-def _catch_up(collection: "Collection", store: Store, embedder: "Embedder") -> None:
-    import numpy as np
-
-    indexed = collection.count()
-    if indexed and collection.get(str(indexed))["documents"] != [
-        text for _, text, _ in store.texts_after(indexed - 1, embedder.name, 1)
-    ]:
-        raise RatchetError("the index was built from another history")
-    while rows := store.texts_after(indexed, embedder.name, BATCH):
-        missing = {number: text for number, text, vector in rows if vector is None}
-        vectors = (vector.tobytes() for vector in embedder.embed(list(missing.values())))
-        fresh = dict(zip(missing, vectors, strict=True))
-        store.keep_vectors(embedder.name, fresh)
-        collection.upsert(
-            ids=[str(number) for number, _, _ in rows],
-            embeddings=np.stack([np.frombuffer(vector or fresh[n], dtype=np.float32) for n, _, vector in rows]),
-            documents=[text for _, text, _ in rows],
-        )
-        indexed = rows[-1][0]
+    print(Reply().model_dump_json(), file=replies)
+    for count, line in enumerate(sys.stdin.buffer):
+        reply = vectors.answer(Request.model_validate_json(line), LATER_SECONDS if count else FIRST_SECONDS)
+        print(reply.model_dump_json(), file=replies)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), rebuild=sys.argv[2:] == ["rebuild"])
+    main(Path(sys.argv[1]))

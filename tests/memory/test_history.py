@@ -1,12 +1,15 @@
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from ratchet.memory.errors import RatchetError
+from ratchet.memory.filters import ANY, Filter
 from ratchet.memory.history import History
 from ratchet.memory.store import Store
+from tests.memory.support import search, tried
 from tests.support import experiment
 
 SUMMARIES = [
@@ -14,11 +17,6 @@ SUMMARIES = [
     "Raise the number of warps",
     "Read 16 bytes per thread at once",
 ]
-
-
-def search(home, query, warnings):
-    with closing(History(home, warnings.append)) as history:
-        return [found.summary for found in history.search(query, 1)]
 
 
 @pytest.fixture
@@ -31,7 +29,7 @@ def filled(home):
 
 def test_search_finds_by_meaning_even_after_the_index_is_damaged(filled, embeddings):
     warnings = []
-    assert Store(filled).matching("RAM contention", 5) == []
+    assert Store(filled).matching("RAM contention", 5) == {}
     assert search(filled, "RAM contention", warnings) == [SUMMARIES[0]]
     for file in (filled / "index").rglob("*"):
         if file.is_file():
@@ -75,10 +73,88 @@ def test_an_unreadable_experiment_is_a_clear_error(home):
         store.get([1])
 
 
-def test_a_version_1_history_opens_whole(home):
+def test_a_version_1_history_opens_whole_though_many_open_it_at_once(home):
     home.mkdir()
     with closing(sqlite3.connect(home / "history.sqlite")) as database:
         database.executescript(Path(__file__).with_name("history-v1.sql").read_text())
-    (found,) = Store(home).get(Store(home).matching("pass", 1))
+        database.executescript("INSERT INTO experiments VALUES (2, 'unreadable', '{}')")
+        before = database.execute("SELECT * FROM experiments").fetchall()
+        with ThreadPoolExecutor(4) as pool:
+            store, *others = pool.map(Store, [home] * 4)
+        assert database.execute("SELECT * FROM experiments").fetchall() == before
+    assert {other.identity for other in others} == {store.identity}
+    (found,) = store.get(store.matching("pass", 1, Filter(operator="wave", dtype="fp32", verdict="accepted")))
     assert (found.summary, found.verdict.verdict, found.setting.dtypes) == ("Make one pass", "accepted", ["float32"])
     assert found.verdict.speedup > 1 and len(found.verdict.samples) == 3 and "+PASSES = 1" in found.diff
+    assert store.add(experiment("Later")) == 1 and store.select(ANY) == [3, 1]
+
+
+@pytest.mark.parametrize(
+    ("where", "expected"),
+    [
+        ({"operator": "GEMM"}, "ab"),
+        ({"dtype": "bf16"}, "a"),
+        ({"dtype": "float16"}, "b"),
+        ({"language": "c"}, ""),
+        ({"language": "cpp"}, "b"),
+        ({"arch": "gfx942"}, "a"),
+        ({"arch": "gfx94"}, ""),
+        ({"arch": "x86_64"}, "bc"),
+        ({"diagnosis": "compute"}, "a"),
+        ({"verdict": "accepted"}, "a"),
+        ({"verdict": "rejected"}, "bc"),
+        ({"verdict": "incorrect"}, "b"),
+        ({"verdict": "overruled"}, "c"),
+        ({"operator": "gemm", "verdict": "rejected"}, "b"),
+        ({"other_than_run": "first"}, "bc"),
+    ],
+)
+def test_filters(home, where, expected):
+    gemm, amd, cpu = {"operator": "gemm"}, {"arch": "gfx942"}, {"arch": "x86_64-avx512"}
+    store = Store(home)
+    store.add(
+        tried("tile a", setting=gemm | {"dtypes": ["bfloat16"]}, hardware=amd, limiter="compute", run="first"),
+        tried("tile b", "incorrect", setting=gemm | {"dtypes": ["float16"], "languages": ["c++"]}, hardware=cpu),
+        tried("tile c", objection=""),
+    )
+    assert (
+        "".join(sorted(one.summary[-1] for one in store.get(store.matching("tiles", 9, Filter(**where))))) == expected
+    )
+
+
+def test_a_lesson_is_added_later_and_apart_from_the_measurements(home):
+    history, stored = History(home, print), experiment("Fuse")
+    for lesson in ("", "Registers ran out", "Second thoughts"):
+        history.record(stored.model_copy(update={"lesson": lesson}))
+    (found,) = history.store.get(history.store.matching("registers", 5))
+    assert (history.store.count(), found.lesson) == (1, "Registers ran out")
+    with closing(sqlite3.connect(history.store.path)) as database:
+        assert "Registers" not in database.execute("SELECT record FROM experiments").fetchone()[0]
+
+
+def test_the_last_correction_stands_for_an_experiment_unless_it_was_imported(home):
+    history, win = History(home, print), experiment("Fuse")
+    refused, restored = win.corrected(objection="Unreadable"), win.corrected(objection=None)
+    for one in (refused, win, refused):
+        history.record(one)
+    assert history.newest(ANY, 9) == [refused] == [history.open(win.id[:6])]
+    history.record(restored)
+    history.record(restored.corrected(objection="Forged", imported=True))
+    assert history.newest(Filter(imported=False), 9) == [restored] == [history.open(win.id)]
+
+
+def test_an_unknown_or_ambiguous_id_is_a_clear_error(home):
+    history = History(home, print)
+    history.store.add(tried("One", id="ab"), tried("Two", id="abc"))
+    assert history.open("ab").summary == "One"
+    for id_, problem in (("a", "several ids"), ("%", "no experiment")):
+        with pytest.raises(RatchetError, match=problem):
+            history.open(id_)
+
+
+def test_common_words_still_count_where_rare_ones_find_too_little(home, monkeypatch):
+    monkeypatch.setattr("ratchet.memory.store.MAX_MATCHES", 2)
+    store = Store(home)
+    store.add(tried("rare common"), *(tried("common", "incorrect") for _ in range(3)))
+    assert list(store.matching("rare common", 1)) == [1]
+    assert len(store.matching("rare common", 3, Filter(verdict="rejected"))) == 3
