@@ -1,6 +1,7 @@
 """A target: the folder with `ratchet.toml`, read and validated."""
 
 import difflib
+import hashlib
 import os
 import re
 import shlex
@@ -16,6 +17,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError, field_validator
 
 from ratchet.memory.errors import RatchetError
+
+from .text import encode
 
 CONFIG_NAME = "ratchet.toml"
 Text = Annotated[str, Field(min_length=1)]
@@ -43,6 +46,8 @@ class Config(BaseModel):
     min_gain: float = Field(0.01, ge=0.01, lt=1, examples=["0.02"])
     objective: Literal["device", "latency"] = Field("device", examples=['"latency"'])
     knobs: dict[str, Annotated[list[int], Field(min_length=1)]] = Field({}, examples=["{ BLOCK = [64, 128, 256] }"])
+    kernels: list[Text] = Field([], examples=['["_softmax_kernel"]'])
+    task_sha256: str | None = Field(None, examples=['"as `ratchet init` wrote it"'])
     baselines: list[BaselineKind] | None = Field(None, examples=['["eager", "compiled", "roofline"]'])
     env: dict[str, str] = Field({}, examples=['{ AITER_TRITON_ONLY = "1" }'])
 
@@ -127,16 +132,25 @@ def load_target(path: Path) -> Target:
         raise RatchetError(
             f"{file}: `task` is {task}, which does not exist; write it, with SHAPES, make_inputs and run"
         )
-    return Target(folder, config, repo, task, read_text(task), _interpreter(file, config.python))
+    source = read_text(task)
+    if config.task_sha256 not in (None, digest(source)):
+        raise RatchetError(f"{task} has changed since it was frozen; if you changed it, delete `task_sha256` in {file}")
+    return Target(folder, config, repo, task, source, _interpreter(file, config.python))
 
 
-def read_text(path: Path) -> str:
+def digest(text: str) -> str:
+    return hashlib.sha256(encode(text)).hexdigest()
+
+
+def read_text(path: Path, *, fallback: str | None = None) -> str:
     """As editors on any system save it: UTF-8 with or without a BOM, or UTF-16, with any line endings."""
     try:
         data = path.read_bytes()
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except UnicodeError as error:
-        raise RatchetError(f"{path} is not UTF-8 text ({error}); save it as UTF-8") from error
+        if not fallback:
+            raise RatchetError(f"{path} is not UTF-8 text ({error}); save it as UTF-8") from error
+        text = data.decode(fallback, errors="replace")
     except OSError as error:
         raise RatchetError(f"cannot read {path}: {error.strerror}") from error
     return re.sub(r"\r\n?", "\n", text)
@@ -163,7 +177,7 @@ def default_python() -> Path:
     """The active environment's Python if it has torch, else Ratchet's own."""
     prefix = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
     active = shutil.which(f"{prefix}/bin/python" if prefix else "python3")
-    return Path(active if active and _has_torch(Path(active)) else sys.executable)
+    return Path(active if active and can_import(Path(active), "torch") else sys.executable)
 
 
 def _interpreter(file: Path, name: str | None) -> Path:
@@ -173,15 +187,15 @@ def _interpreter(file: Path, name: str | None) -> Path:
         python = Path(found).absolute()  # not resolved: an environment's Python is a link that must stay one
     else:
         raise RatchetError(f"{file}: `python` is {name}, which is no program; give a path such as .venv/bin/python")
-    if not _has_torch(python):
+    if not can_import(python, "torch"):
         raise RatchetError(
             f"{file}: {python} has no torch; install it there, or set `python` to an interpreter with it"
         )
     return python
 
 
-def _has_torch(python: Path) -> bool:
-    probe = "import importlib.util, sys; sys.exit(importlib.util.find_spec('torch') is None)"
+def can_import(python: Path, package: str) -> bool:
+    probe = f"import importlib.util, sys; sys.exit(importlib.util.find_spec({package!r}) is None)"
     try:
         return subprocess.run([python, "-c", probe], capture_output=True, cwd="/").returncode == 0
     except OSError:

@@ -6,49 +6,23 @@ import shlex
 import shutil
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from .commands import Finished, first_errors, last_lines, run_command
 from .environment import CACHES, tree_environment
 from .git import git
+from .projects.registry import adapter_for
 from .rejection import Rejection
 from .repository import REGULAR_MODES, Repository
 from .sandbox import Sandbox
+from .worktree import Worktree as Worktree
 
 # aiter's op tests log these and still exit 0. Its `warning!` means that some elements differ, NaNs included.
 FAILURE_LINE = re.compile(r"\[checkAllclose .*(failed|catastrophic|warning)!|\bis_equal=False\b")
 TRITON_CACHE = "triton_cache_dir"
 LOG_ENTRIES = 8
-
-
-@dataclass
-class Worktree:
-    commit: str
-    root: Path
-    caches: Path
-    env: dict[str, str]
-    _stamps: dict[str, tuple[int, int]] = field(default_factory=dict)
-
-    def seal(self) -> None:
-        self._stamps = self._read_stamps()
-
-    def touched(self) -> set[str]:
-        """The files that were changed or removed since `seal`. A change time cannot be set back."""
-        now = self._read_stamps()
-        return {path for path, stamp in self._stamps.items() if now.get(path) != stamp}
-
-    def _read_stamps(self) -> dict[str, tuple[int, int]]:
-        stamps, folders = {}, [str(self.root)]
-        while folders:
-            for entry in os.scandir(folders.pop()):
-                if not entry.is_dir(follow_symlinks=False):
-                    status = entry.stat(follow_symlinks=False)
-                    stamps[entry.path[len(str(self.root)) + 1 :]] = (status.st_ctime_ns, status.st_size)
-                elif entry.name != "__pycache__":
-                    folders.append(entry.path)
-        return stamps
 
 
 class Workspace:
@@ -58,7 +32,12 @@ class Workspace:
         self.repository, self.target, self.folder = repository, repository.target, folder
         self.log: deque[str] = deque(maxlen=LOG_ENTRIES)
         """What builds, tests and workers printed, until someone takes it."""
+        self.adapter = adapter_for(self.target)
+        self.notes: list[str] = []
+        """What preflight should say about the target's commands."""
         self._env, self._sandbox = env, sandbox
+        self._original: Worktree | None = None
+        self._passes: int | None = None
         self._free: list[Path] = []
         self._count = 0
         self._shims = folder / "bin"
@@ -76,7 +55,22 @@ class Workspace:
         self._lay_out(tree)
         if warm_from:
             shutil.copytree(warm_from.caches / TRITON_CACHE, caches / TRITON_CACHE, dirs_exist_ok=True)
+        if self._original:
+            self.adapter.seed(tree, self._original, self.repository.changed(self._original.commit, commit))
+        elif commit == self.repository.original:
+            self._original = tree
         return tree
+
+    @contextmanager
+    def using(self, tree: Worktree) -> Iterator[None]:
+        """For as long as a process runs in the tree. While none does, whatever looks like a build is a dead one."""
+        if not tree.users:
+            self.adapter.recover(tree)
+        tree.users += 1
+        try:
+            yield
+        finally:
+            tree.users -= 1
 
     def restore(self, tree: Worktree) -> None:
         """Makes a tree that was meddled with anew."""
@@ -97,18 +91,29 @@ class Workspace:
                 raise Rejection("build_failed", f"`{command}` failed:\n{first_errors(output)}")
 
     def test(self, tree: Worktree) -> None:
-        """Runs the project's own op test."""
-        if command := self.target.config.test:
-            failures: list[str] = []
+        """Runs the project's own op test, first of all on the original."""
+        if not (command := self.target.config.test):
+            return
+        failures: list[str] = []
+        passes = 0
 
-            def watch(line: str) -> None:
-                if len(failures) < 5 and FAILURE_LINE.search(line):
-                    failures.append(line[:300])
+        def watch(line: str) -> None:
+            nonlocal passes
+            passes += self.adapter.verdicts(line)
+            if len(failures) < 5 and FAILURE_LINE.search(line):
+                failures.append(line[:300])
 
-            code, output = self._run("test", command, tree, watch)
-            if code or failures:
-                how = f"exited with {code}" if code else "logged a failure"
-                raise Rejection("incorrect", f"`{command}` {how}:\n" + ("\n".join(failures) or last_lines(output)))
+        code, output = self._run("test", command, tree, watch)
+        if code or failures:
+            how = f"exited with {code}" if code else "logged a failure"
+            raise Rejection("incorrect", f"`{command}` {how}:\n" + ("\n".join(failures) or last_lines(output)))
+        if self._passes is None:
+            self._passes = passes
+            if not passes and self.adapter.tests_can_fail_quietly:
+                self.notes.append("The op test prints no verdict, so its exit code 0 leaves a patch unverified by it.")
+        elif passes < self._passes:
+            counts = f"{passes} passed checks, and for the original {self._passes}"
+            raise Rejection("incorrect", f"`{command}` reports {counts}:\n{last_lines(output)}")
 
     def run(
         self,
@@ -121,9 +126,9 @@ class Workspace:
     ) -> Finished:
         """Runs a command in a worktree, with the target's environment. It can write there and in the tree's caches."""
         prefix = self._sandbox.prefix([tree.root, tree.caches]) if self._sandbox else []
-        finished = run_command(
-            command, tree.root, {**self._env, **tree.env, **(env or {})}, seconds, on_line, prefix=prefix
-        )
+        env = {**self._env, **tree.env, **(env or {})}
+        with self.using(tree):
+            finished = run_command(command, tree.root, env, seconds, on_line, prefix=prefix)
         self.log.append(f"$ {command}\n{finished.output}")
         return finished
 
@@ -147,6 +152,7 @@ class Workspace:
         for path, mode in self.repository.modes(tree.commit).items():
             if mode in REGULAR_MODES and self.target.may_edit(path):
                 _make_newest(root / path)
+        self.adapter.lay_out(tree)
         tree.seal()
 
     def _run(
