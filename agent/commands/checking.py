@@ -2,44 +2,26 @@
 
 import json
 import textwrap
-from contextlib import closing
-from functools import partial
 from pathlib import Path
 
+from ratchet.agent.api import judge_patches
 from ratchet.agent.view import View
 from ratchet.memory.errors import RatchetError
-from ratchet.memory.history import History, default_home
-from ratchet.memory.records import Experiment
-from ratchet.tools.judge.explain import describe_plan, per_shape
-from ratchet.tools.judge.judge import open_judge
+from ratchet.memory.records import Verdict
+from ratchet.tools.judge.explain import per_shape
 from ratchet.tools.judge.station import open_station
-from ratchet.tools.patching import apply_diff
 from ratchet.tools.selftest.scorecard import run_suites, totals
 from ratchet.tools.selftest.suite import load_suites
-from ratchet.tools.target import default_python, load_target
-from ratchet.tools.text import decode, printable
+from ratchet.tools.target import default_python
 
 
 def check(path: Path, patch_files: list[Path], *, device: str | None, as_json: bool) -> int:
-    target, patches = load_target(path), [_read_patch(file) for file in patch_files]
-    verdicts = []
-    with (
-        View(stderr=True) as view,
-        closing(History(default_home(), view.say)) as history,
-        open_judge(target, device, view.progress) as judge,
-    ):
-        view.say("\n".join(describe_plan(judge.plan, judge.hardware)))
-        for file, patch in zip(patch_files, patches, strict=True):
-            verdicts.append(verdict := judge.verdict(partial(apply_diff, commit=judge.incumbent, patch=patch)))
-            name, diff = printable(str(file)), printable(patch)
-            context = {"proposer": "check", "setting": judge.setting, "base_commit": judge.incumbent}
-            history.record(Experiment.model_validate({"summary": name, "diff": diff, "verdict": verdict, **context}))
-            if as_json:
-                view.result(json.dumps({"patch": name, **verdict.model_dump(mode="json", exclude={"samples"})}))
-            else:
-                lines = [verdict.detail, *verdict.warnings, per_shape(verdict.timing) if verdict.timing else ""]
-                view.result(f"{name}: {verdict.headline}\n" + textwrap.indent("\n".join(lines).strip(), "  "))
-    return 0 if all(verdict.accepted for verdict in verdicts) else 1
+    accepted = True
+    with View(stderr=True) as view:
+        for name, verdict in judge_patches(path, patch_files, device, view):
+            show_verdict(view, name, verdict, as_json=as_json)
+            accepted &= verdict.accepted
+    return 0 if accepted else 1
 
 
 def selftest(*, device: str | None, no_ops: int, planted: int, only: list[str], as_json: bool) -> int:
@@ -58,10 +40,12 @@ def selftest(*, device: str | None, no_ops: int, planted: int, only: list[str], 
     return 0 if all(score.passed for score in scores) else 1
 
 
-def _read_patch(file: Path) -> str:
-    try:
-        data = file.read_bytes()
-    except OSError as error:
-        raise RatchetError(f"cannot read the patch {file}: {error.strerror}") from error
-    # PowerShell's `git diff > file` writes UTF-16.
-    return data.decode("utf-16", errors="replace") if data.startswith((b"\xff\xfe", b"\xfe\xff")) else decode(data)
+def show_verdict(view: View, name: str, verdict: Verdict, *, as_json: bool, reported: float | None = None) -> None:
+    """`reported` is the speedup that a run found for the same patch."""
+    if as_json:
+        claim = {"reported": reported} if reported else {}
+        view.result(json.dumps({"patch": name, **verdict.model_dump(mode="json", exclude={"samples"}), **claim}))
+    else:
+        title = f"{name}: {verdict.headline}" + (f"; the report has {reported:.3f}x" if reported else "")
+        lines = [verdict.detail, *verdict.warnings, per_shape(verdict.timing) if verdict.timing else ""]
+        view.result(f"{title}\n" + textwrap.indent("\n".join(lines).strip(), "  "))

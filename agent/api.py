@@ -1,0 +1,66 @@
+"""Ratchet from Python. `run`, `check` and `RatchetError` are public; docs/api.md describes them."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from ratchet.memory.errors import RatchetError
+from ratchet.memory.history import History, default_home
+from ratchet.memory.records import Experiment, Verdict
+from ratchet.tools.judge.explain import describe_plan
+from ratchet.tools.judge.judge import open_judge
+from ratchet.tools.patching import apply_diff
+from ratchet.tools.target import load_target
+from ratchet.tools.text import decode, printable
+from ratchet.tools.verdicts import Verdicts
+
+from .view import View
+
+__all__ = ["RatchetError", "Verdict", "check"]
+
+PathLike = str | os.PathLike[str]
+
+
+def check(target: PathLike, *patches: PathLike, device: str | None = None) -> list[Verdict]:
+    """Judges each patch against the original, as `ratchet check` does.
+
+    A patch is a file's path or, if it is a string of several lines, the diff itself.
+    """
+    with View(stderr=True, quiet=True) as view:
+        return [verdict for _, verdict in judge_patches(Path(target), patches, device, view)]
+
+
+def judge_patches(
+    path: Path, patches: Iterable[PathLike], device: str | None, view: View
+) -> Iterator[tuple[str, Verdict]]:
+    """Yields each patch's name and verdict as soon as there is one."""
+    target, diffs = load_target(path), [_read_patch(patch) for patch in patches]
+    with closing(History(default_home(), view.say)) as history, open_judge(target, device, view.progress) as judge:
+        view.say("\n".join(describe_plan(judge.plan, judge.hardware)))
+        for name, diff in diffs:
+            verdict = Verdicts(judge, history, recall=False).on(partial(apply_diff, commit=judge.incumbent, patch=diff))
+            history.record(
+                Experiment(
+                    proposer="check",
+                    setting=judge.setting,
+                    base_commit=judge.incumbent,
+                    summary=name,
+                    diff=printable(diff),
+                    verdict=verdict,
+                )
+            )
+            yield name, verdict
+
+
+def _read_patch(patch: PathLike) -> tuple[str, str]:
+    if isinstance(patch, str) and "\n" in patch:
+        return "A patch given as text", patch
+    name = printable(os.fspath(patch))
+    try:
+        data = Path(patch).read_bytes()
+    except OSError as error:
+        raise RatchetError(f"cannot read the patch {name}: {error.strerror}") from error
+    utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # as PowerShell's `git diff > file` writes it
+    return name, data.decode("utf-16", errors="replace") if utf16 else decode(data)
