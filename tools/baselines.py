@@ -55,7 +55,7 @@ def measure_baselines(judge: Judge, kinds: Collection[BaselineKind] | None = Non
     if kinds is None:
         slow = () if judge.hardware.device == "cuda" else ("compiled",)  # it takes tens of seconds on a CPU
         kinds = [kind for kind in TITLES if kind not in slow] if config.baselines is None else config.baselines
-    if not kinds or plan.interpreted:
+    if not kinds or plan.interpreted or config.bench:
         return []
     meter, ratios, notes = Meter(judge), {}, []
     for kind, title in TITLES.items():

@@ -18,6 +18,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationErro
 
 from ratchet.memory.errors import RatchetError
 
+from .bench_output import Bench
 from .text import encode
 
 CONFIG_NAME = "ratchet.toml"
@@ -38,6 +39,7 @@ class Config(BaseModel):
     python: Text | None = Field(None, examples=['".venv/bin/python"'])
     build: Text | None = Field(None, examples=['"make"'])
     test: Text | None = Field(None, examples=['"python test_kernel.py"'])
+    bench: Bench | None = Field(None, examples=["{ command = \"python bench.py\", pattern = '([\\d.]+) us' }"])
     device: Literal["cpu", "cuda"] | None = Field(None, examples=['"cuda"'])
     timeout: PositiveFloat = Field(120, examples=["120"])
     build_timeout: PositiveFloat = Field(1800, examples=["1800"])
@@ -50,6 +52,12 @@ class Config(BaseModel):
     task_sha256: str | None = Field(None, examples=['"as `ratchet init` wrote it"'])
     baselines: list[BaselineKind] | None = Field(None, examples=['["eager", "compiled", "roofline"]'])
     env: dict[str, str] = Field({}, examples=['{ AITER_TRITON_ONLY = "1" }'])
+
+    @property
+    def script_words(self) -> list[str]:
+        return [
+            word for command in (self.test, self.bench and self.bench.command) for word in shlex.split(command or "")
+        ]
 
     @field_validator("edit")
     @classmethod
@@ -82,13 +90,13 @@ class Target:
         return path.relative_to(self.repo).as_posix() if path.is_relative_to(self.repo) else None
 
     def may_edit(self, path: str) -> bool:
-        """The task and the config are always protected; so is the test, unless `edit` names that very file."""
+        """The task and the config are always protected; so are the scripts, unless `edit` names that very file."""
         named = path in self.config.edit
         if not (named or self._globs.fullmatch(path)):
             return False
         if path in (self.in_repo(self.task_path), self.in_repo(self.config_path)):
             return False
-        tests = [PurePosixPath(word.partition("::")[0]) for word in shlex.split(self.config.test or "")]
+        tests = [PurePosixPath(word.partition("::")[0]) for word in self.config.script_words]
         tests += [PurePosixPath(f"{str(test).replace('.', '/')}.py") for test in tests]  # as in `python -m tests.x`
         return named or not any(test.parts and PurePosixPath(path).is_relative_to(test) for test in tests)
 
@@ -116,21 +124,26 @@ def load_target(path: Path) -> Target:
         )
     try:
         config = Config.model_validate(tomllib.loads(read_text(file)))
-        shlex.split(config.test or "")
+        _ = config.script_words
     except tomllib.TOMLDecodeError as error:
         hint = "Text goes in straight quotes, and paths take forward slashes."
         raise RatchetError(f"{file} is not valid TOML: {error}. {hint}") from error
     except ValidationError as error:
         raise RatchetError(explain_mistakes(file, error, Config)) from error
     except ValueError as error:
-        raise RatchetError(f"{file}: `test` is not a valid command: {error}") from error
+        raise RatchetError(f"{file}: `test` or `bench` is not a valid command: {error}") from error
 
     repo, task = ((folder / Path(name).expanduser()).resolve() for name in (config.repo, config.task))
     if not repo.is_dir():
         raise RatchetError(f"{file}: `repo` is {repo}, which is no folder; give a path relative to {folder}")
+    if config.bench:
+        if not config.test:
+            raise RatchetError(f"{file}: with `bench`, only `test` can tell that a patch is right; give its command")
+        source = f"# There is no task. {config.test!r} must pass, and {config.bench.command!r} gives the times.\n"
+        return Target(folder, config, repo, task, source, _interpreter(file, config.python))
     if not task.is_file():
         raise RatchetError(
-            f"{file}: `task` is {task}, which does not exist; write it, with SHAPES, make_inputs and run"
+            f"{file}: `task` is {task}, which does not exist; write it, with SHAPES, make_inputs and run, or give `bench`"
         )
     source = read_text(task)
     if config.task_sha256 not in (None, digest(source)):

@@ -26,9 +26,7 @@ LOG_ENTRIES = 8
 
 
 class Workspace:
-    def __init__(
-        self, repository: Repository, folder: Path, env: dict[str, str], sandbox: Sandbox | None = None
-    ) -> None:
+    def __init__(self, repository: Repository, folder: Path, env: dict[str, str], sandbox: Sandbox) -> None:
         self.repository, self.target, self.folder = repository, repository.target, folder
         self.log: deque[str] = deque(maxlen=LOG_ENTRIES)
         """What builds, tests and workers printed, until someone takes it."""
@@ -94,19 +92,13 @@ class Workspace:
         """Runs the project's own op test, first of all on the original."""
         if not (command := self.target.config.test):
             return
-        failures: list[str] = []
         passes = 0
 
-        def watch(line: str) -> None:
+        def count(line: str) -> None:
             nonlocal passes
             passes += self.adapter.verdicts(line)
-            if len(failures) < 5 and FAILURE_LINE.search(line):
-                failures.append(line[:300])
 
-        code, output = self._run("test", command, tree, watch)
-        if code or failures:
-            how = f"exited with {code}" if code else "logged a failure"
-            raise Rejection("incorrect", f"`{command}` {how}:\n" + ("\n".join(failures) or last_lines(output)))
+        output = self.run_checked("test", command, tree, count)
         if self._passes is None:
             self._passes = passes
             if not passes and self.adapter.tests_can_fail_quietly:
@@ -114,6 +106,21 @@ class Workspace:
         elif passes < self._passes:
             counts = f"{passes} passed checks, and for the original {self._passes}"
             raise Rejection("incorrect", f"`{command}` reports {counts}:\n{last_lines(output)}")
+
+    def run_checked(self, key: str, command: str, tree: Worktree, on_line: Callable[[str], None]) -> str:
+        """Returns the command's output, unless its exit code or a line of it reports a failure."""
+        failures: list[str] = []
+
+        def watch(line: str) -> None:
+            on_line(line)
+            if len(failures) < 5 and FAILURE_LINE.search(line):
+                failures.append(line[:300])
+
+        code, output = self._run(key, command, tree, watch)
+        if code or failures:
+            how = f"exited with {code}" if code else "logged a failure"
+            raise Rejection("incorrect", f"`{command}` {how}:\n" + ("\n".join(failures) or last_lines(output)))
+        return output
 
     def run(
         self,
@@ -125,7 +132,7 @@ class Workspace:
         on_line: Callable[[str], None] = lambda _: None,
     ) -> Finished:
         """Runs a command in a worktree, with the target's environment. It can write there and in the tree's caches."""
-        prefix = self._sandbox.prefix([tree.root, tree.caches]) if self._sandbox else []
+        prefix = self._sandbox.prefix([tree.root, tree.caches])
         env = {**self._env, **tree.env, **(env or {})}
         with self.using(tree):
             finished = run_command(command, tree.root, env, seconds, on_line, prefix=prefix)
