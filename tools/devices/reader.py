@@ -27,11 +27,12 @@ def read(path: Path) -> Analysis | None:
         return None
     states = {gpu.state: [str(other.index) for other in gpus if other.state == gpu.state] for gpu in gpus}
     listed = " ".join(f"{state.capitalize()}: GPU {', '.join(indexes)}." for state, indexes in states.items())
+    system = {f"GPU {gpu.index}": str(gpu) for gpu in gpus}
     diagnosis = Diagnosis(
         limiter="unknown",
         summary=f"This lists {len(gpus)} GPU{'s' * (len(gpus) > 1)}, and says nothing of any kernel. {listed}",
         next_experiment="Profile the kernel on an idle GPU. `ratchet doctor` shows which is, and what torch calls it.",
-        notes=["The numbers are the tool's own, which may not be torch's."],
+        notes=["They are numbered as the tool does, and torch may differ.", *(f"{k}: {v}" for k, v in system.items())],
     )
     metrics = [
         Metric(name=name, value=value, unit=unit, table=f"GPU {gpu.index}")
@@ -43,5 +44,4 @@ def read(path: Path) -> Analysis | None:
             ("Compute units", gpu.compute_units, ""),
         )
     ]
-    system = {f"GPU {gpu.index}": str(gpu) for gpu in gpus}
     return Analysis(kind="GPU list", diagnosis=diagnosis, metrics=metrics, system=system)

@@ -11,8 +11,10 @@ import types
 from pathlib import Path
 from typing import Any
 
+COMPUTE_UNITS = {"gfx942": 304, "gfx950": 256}
 
-def pretend_gpu(arch: str) -> None:
+
+def pretend_triton_gpu(arch: str) -> None:
     """Has Triton compile for `arch`. With nothing to time, an autotuner takes its first setting."""
     from triton.backends.compiler import GPUTarget
     from triton.runtime import driver
@@ -24,6 +26,20 @@ def pretend_gpu(arch: str) -> None:
         get_benchmarker=lambda: lambda call, **_: [0.0] * 3,
     )
     driver.set_active(stand_in)
+
+
+def pretend_torch_gpu(arch: str) -> None:
+    """Launchers ask torch for the number of CUs, and for the stream."""
+    import torch
+
+    units = COMPUTE_UNITS.get(arch, COMPUTE_UNITS["gfx942"])
+    answers = {
+        "current_device": 0,
+        "get_device_properties": types.SimpleNamespace(multi_processor_count=units, gcnArchName=arch, warp_size=64),
+        "current_stream": types.SimpleNamespace(cuda_stream=0),
+    }
+    for name, answer in answers.items():
+        setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
 
 
 def record_launches(kernels: dict[str, Any], *, launch: bool) -> None:
@@ -44,9 +60,11 @@ def record_launches(kernels: dict[str, Any], *, launch: bool) -> None:
 
 def main(job: dict[str, Any], folder: Path) -> None:
     kernels: dict[str, Any] = {}
+    if job["device"] == "cpu":
+        pretend_torch_gpu(job["arch"])
     if importlib.util.find_spec("triton"):
         if not job["launch"]:
-            pretend_gpu(job["arch"])
+            pretend_triton_gpu(job["arch"])
         record_launches(kernels, launch=job["launch"])
     task = sys.modules["task"] = types.ModuleType("task")
     task.__file__ = job["task_path"]

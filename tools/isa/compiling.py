@@ -5,17 +5,19 @@ import re
 import shlex
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ratchet.memory.errors import RatchetError
 from ratchet.tools.commands import first_errors, last_lines
+from ratchet.tools.profile.programs import find_program
 from ratchet.tools.repository import Repository
 from ratchet.tools.workspace import Workspace, Worktree
 
 from .kernel import CompiledKernel
 from .reader import read_kernels
-from .toolchain import FIND_TRITON, HOW_TO_GET, UNKNOWN_ARCH, find_toolchains
+from .toolchain import FIND_TRITON, HOW_TO_GET, UNKNOWN_ARCH, demangle, find_llvm, find_toolchains
 from .units import DEVICE_CODE, DEVICE_SUFFIXES, Unit, find_units
 
 CAPTURE = Path(__file__).with_name("capture.py")
@@ -58,12 +60,15 @@ def compile_tree(workspace: Workspace, tree: Worktree, request: Request) -> Comp
             compiler.hip(unit, Path(name) / f"unit-{number}.s")
         if languages := _jit_languages(workspace.repository.editable(tree.commit)):
             compiler.jit(languages)
-    names = Counter[str]()
-    for position, kernel in enumerate(compiled.kernels):  # one Triton function may be compiled in several ways
-        names[kernel.name] += 1
-        if names[kernel.name] > 1:
-            compiled.kernels[position] = replace(kernel, name=f"{kernel.name} #{names[kernel.name]}")
-    return compiled
+    return replace(compiled, kernels=list(_named(compiled.kernels)))
+
+
+def _named(kernels: list[CompiledKernel]) -> Iterator[CompiledKernel]:
+    """As a profiler names them, and numbered where one Triton function was compiled in several ways."""
+    counts = Counter[str]()
+    for kernel, name in zip(kernels, demangle([kernel.name for kernel in kernels]), strict=True):
+        counts[name] += 1
+        yield replace(kernel, name=name if counts[name] == 1 else f"{name} #{counts[name]}")
 
 
 def _jit_languages(editable: dict[str, str]) -> list[str]:
@@ -106,6 +111,7 @@ class _Compiler:
         env |= {"FLYDSL_DEBUG_ENABLE_DEBUG_INFO": "1"}
         if not request.launch:
             env |= {"COMPILE_ONLY": "1", "ARCH": request.arch, "FLYDSL_GPU_ARCH": request.arch}
+            env |= self._linker() if "FlyDSL" in languages else {}
         passed, output = self._run(shlex.join(["python", str(CAPTURE), str(job)]), env)
         listings = [*sorted(self.folder.glob("*.amdgcn")), *sorted(self.folder.glob("dump/**/*_final_isa.s"))]
         self._keep(listings, " and ".join(languages))
@@ -113,6 +119,15 @@ class _Compiler:
             self.compiled.problems.append(
                 f"The task failed while compiling for {request.arch}:\n{last_lines(output, 8)}"
             )
+
+    def _linker(self) -> dict[str, str]:
+        """FlyDSL looks for its linker in ROCm's folder. Without ROCm, any other will do."""
+        if find_program("hipcc") or not (linkers := find_llvm("ld.lld")):
+            return {}
+        for name in ("llvm/bin", "amdgcn/bitcode"):
+            (self.folder / name).mkdir(parents=True)
+        (self.folder / "llvm/bin/ld.lld").symlink_to(linkers[0])
+        return {"ROCM_PATH": str(self.folder)}
 
     def _keep(self, listings: list[Path], compiler: str) -> None:
         if listings and compiler not in self.compiled.compilers:

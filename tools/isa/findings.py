@@ -77,7 +77,7 @@ def diagnose(kernel: CompiledKernel) -> Diagnosis:
     return Diagnosis(
         limiter=found[0].limiter if found else "unknown",
         summary=f"{summary} {occupancy_line(kernel)}".strip(),
-        kernel=kernel.name[:200],
+        kernel=kernel.name,
         evidence=[Evidence(name=m.name, value=m.value, unit=m.unit, source=source) for m in shown],
         regions=[place for finding in found for place in places(finding.code)],
         next_experiment=f"{found[0].mend} {CONFIRM}" if found else "Profile it on a GPU.",
@@ -142,6 +142,8 @@ def _occupancy(kernel: CompiledKernel) -> Iterator[Finding]:
             text += f" Their size is not stated; at {SIMDS * LANES} threads, that is {groups} waves a SIMD."
         mend = f"Bring LDS down to {LDS_BYTES[kernel.arch] // (groups + 1)} bytes, so that one more workgroup fits."
         yield Finding("lds_occupancy", text, mend)
+    elif low and "LDS" in kernel.limited_by:
+        yield Finding("lds_occupancy", f"Each workgroup holds {kernel.lds} bytes of LDS.", "Halve its LDS.")
     if low and "registers" in kernel.limited_by:
         text = f"It holds {kernel.registers} registers a lane."
         mend = f"Bring VGPRs and AGPRs down to {kernel.registers_for_another_wave}, so that one more wave fits."

@@ -1,6 +1,8 @@
 """The ISA of a judge's commits."""
 
+import re
 from contextlib import nullcontext
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from ratchet.memory.errors import RatchetError
@@ -31,10 +33,23 @@ def compile_commit(judge: Judge, commit: str, request: Request) -> Compiled:
             return compile_tree(judge.workspace, tree, request)
 
     known, key = _compiled.setdefault(judge, {}), (judge.repository.content_id(commit), request)
-    known[key] = known.pop(key, None) or judge.with_tree(commit, work)
+    known[key] = known.pop(key, None) or _launched(judge, commit, request, judge.with_tree(commit, work))
     if len(known) > REMEMBERED:
         del known[next(iter(known))]
     return known[key]
+
+
+def _launched(judge: Judge, commit: str, request: Request, compiled: Compiled) -> Compiled:
+    """A HIP file holds every instance of its templates. On a GPU, the profile tells which of them run."""
+    if request.device == "cpu" or len(compiled.kernels) < 2:
+        return compiled
+    running = {_bare(row.name) for row in judge.profile(commit, request.shape)}
+    kernels = [kernel for kernel in compiled.kernels if _bare(kernel.name) in running]
+    return replace(compiled, kernels=kernels or compiled.kernels)
+
+
+def _bare(name: str) -> str:
+    return re.sub(r" #\d+$| \[clone \.kd\]$|\.kd$| ", "", name)
 
 
 def heading(compiled: Compiled, request: Request) -> str:

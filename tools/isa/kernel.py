@@ -71,7 +71,8 @@ class CompiledKernel:
     @property
     def ceilings(self) -> dict[Resource, int]:
         """The waves on a SIMD that each resource allows."""
-        if self.arch not in LDS_BYTES or self.registers is None:
+        cdna = self.arch in LDS_BYTES if self.arch else self.agprs is not None
+        if not cdna or self.registers is None:
             return {}
         allocated = max(1, _steps(self.registers, REGISTER_STEP)) * REGISTER_STEP
         ceilings: dict[Resource, int] = {"registers": min(MAX_WAVES, REGISTERS // allocated)}
@@ -88,7 +89,11 @@ class CompiledKernel:
 
     @property
     def limited_by(self) -> list[Resource]:
-        return [name for name, waves in self.ceilings.items() if waves == self.occupancy and waves < MAX_WAVES]
+        if not self.ceilings or self.occupancy == MAX_WAVES:
+            return []
+        tight = [name for name, waves in self.ceilings.items() if waves == self.occupancy]
+        sized = self.threads and self.arch  # without both, only the compiler could reckon with LDS
+        return tight or (["LDS"] if self.lds and not sized else [])
 
     @property
     def registers_for_another_wave(self) -> int:

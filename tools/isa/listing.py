@@ -10,7 +10,7 @@ from ratchet.memory.errors import RatchetError
 from .instructions import mnemonic, own_line
 from .kernel import UNSTATED_THREADS, CompiledKernel, Instruction
 
-ARCH = re.compile(r"amdhsa-+(gfx\w+)|--offload-arch=(gfx\w+)")
+ARCH = re.compile(r"amdhsa-\w*-(gfx\w+)|--offload-arch=(gfx\w+)")
 FUNCTION = re.compile(r'(?:[0-9a-f]{8,16} <(.+)>|"?([A-Za-z_][\w.$]*)"?):\s*(?:;.*)?$')
 LOCAL_LABEL = re.compile(r"(?:[0-9a-f]{8,16} <)?(\.?LBB\w+|BB\d+_\d+|label_\w+|L\d+)>?:")
 FACT = re.compile(r"; (\w+): (\d+)(?: bytes.*)?$|\.(amdhsa_\w+) (\d+)$")
@@ -124,15 +124,22 @@ def _remarks(text: str) -> Iterator[tuple[str, dict[str, int]]]:
 def _kernel(name: str, arch: str, function: _Function) -> CompiledKernel:
     stated = function.facts
     facts = {fact: next((stated[key] for key in keys if key in stated), None) for fact, keys in FACTS.items()}
-    if facts["vgprs"] is None and facts["registers"] is not None:
-        facts["vgprs"] = facts["registers"] - (facts["agprs"] or 0)
+    vgprs, agprs, registers = facts["vgprs"], facts["agprs"], facts["registers"]
+    if vgprs is None and registers is not None:
+        facts["vgprs"] = registers - (agprs or 0)
+    elif registers is None and vgprs is not None:
+        facts["registers"] = vgprs + -vgprs % 4 + agprs if agprs else vgprs  # AGPRs start at a multiple of 4
     return CompiledKernel(name, arch, _with_callers(function.code), **facts)
 
 
 def _with_callers(code: list[Instruction]) -> list[Instruction]:
-    """Code from a library's header is put down to the next line of the kernel's own, which uses its result."""
-    placed, source = [], ""
+    """Code from a library's header is put down to the kernel's own line that uses its result, or else to the next."""
+    placed, following = [], ""
+    users: dict[str, str] = {}
     for step in reversed(code):
-        source = step.source or source
-        placed.append(step if step.source or not source else replace(step, source=source))
+        result, *operands = step.text.replace(",", " ").split()[1:] or [""]
+        following = step.source or following
+        source = step.source or users.get(result) or following
+        users.update(dict.fromkeys(operands, source))
+        placed.append(step if source == step.source else replace(step, source=source))
     return placed[::-1]

@@ -40,7 +40,7 @@ def analyse(kernels: list[CompiledKernel]) -> Analysis:
     if others:
         named = ", ".join(f"{kernel.name[:80]} ({diagnose(kernel).limiter})" for kernel in others[:NAMED_KERNELS])
         more = f"This is the most suspect of {len(kernels)} kernels. The next: {named}."
-        diagnosis = diagnosis.model_copy(update={"notes": [*diagnosis.notes, more]})
+        diagnosis = diagnosis.noting(more)
     rows = [metric for kernel in (worst, *others) for metric in metrics(kernel)]
     return Analysis(
         kind="ISA listing", diagnosis=diagnosis, metrics=rows, system={"arch": worst.arch} if worst.arch else {}

@@ -3,7 +3,9 @@
 import os
 import re
 import shlex
+import subprocess
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +16,7 @@ HOW_TO_GET = (
     "(gfx950 takes clang 20 or later)"
 )
 FIND_TRITON = "import importlib.util as u; s = u.find_spec('triton'); s and print(s.submodule_search_locations[0])"
+DEMANGLE_SECONDS = 10
 OLDEST_CLANG = 17  # the first that knows gfx942
 UNKNOWN_ARCH = re.compile(r"invalid target ID|unsupported HIP gpu architecture|cannot find ROCm device library")
 DEBIAN_BITCODE = ("lib/*/amdgcn/bitcode", "lib/llvm-*/lib/clang/*/amdgcn/bitcode")
@@ -79,6 +82,16 @@ def find_llvm(name: str) -> list[Path]:
     releases = [f"{name}-{number}" for number in sorted(numbered, reverse=True) if int(number) >= OLDEST_CLANG]
     rocm = [hipcc.resolve().parent.parent / "llvm" / "bin" / name] if (hipcc := find_program("hipcc")) else []
     return [program for program in (*rocm, *map(find_program, [*releases, name])) if program and program.exists()]
+
+
+def demangle(names: list[str]) -> list[str]:
+    """As far as the tools at hand can."""
+    for program in filter(None, [*find_llvm("llvm-cxxfilt"), find_program("c++filt")]):
+        with suppress(OSError, subprocess.SubprocessError):
+            text = subprocess.check_output([program], input="\n".join(names), text=True, timeout=DEMANGLE_SECONDS)
+            if len(plain := text.splitlines()) == len(names):
+                return plain
+    return names
 
 
 def _libraries(triton: Path | None) -> Iterator[Libraries]:

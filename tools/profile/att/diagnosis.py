@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from ratchet.memory.diagnosis import Diagnosis, Evidence, Limiter
 from ratchet.tools.profile.analysis import Analysis, Metric
+from ratchet.tools.profile.findings import EXPERIMENTS
 
 from .causes import Cause, Charge, charge
 from .fill import Fill
@@ -26,43 +27,15 @@ LIMITERS: dict[Cause, Limiter] = {
     Cause.MEMORY_QUEUE: "memory_bandwidth",
     Cause.LDS_QUEUE: "lds_bank_conflicts",
 }
-READINGS: dict[Limiter, tuple[str, str]] = {
-    "memory_latency": (
-        "The largest cost is a dependency wait for global memory.",
-        "Issue more loads before the first wait, or add waves. If time stays, bandwidth is the limit: move less.",
-    ),
-    "memory_bandwidth": (
-        "Loads and stores stall as they issue, so the memory path is full.",
-        "Move fewer bytes, in coalesced 16-byte accesses. Time should fall with them.",
-    ),
-    "lds_latency": (
-        "The largest cost is a dependency wait for LDS.",
-        "Issue LDS reads earlier and wider, and replace ds_bpermute by DPP. If the waits stay, look for conflicts.",
-    ),
-    "lds_bank_conflicts": (
-        "LDS instructions stall as they issue, which suggests bank conflicts.",
-        "Pad or swizzle the LDS rows. Their stall should fall; rocprof-compute's lds block counts conflicts.",
-    ),
-    "dependency_wait": (
-        "The largest cost is a dependency wait for scalar loads, such as the kernel's arguments.",
-        "Give each wave more work, and break chains of dependent scalar loads. The share of these waits should fall.",
-    ),
-    "barrier": (
-        "The largest cost is waves waiting for each other at barriers.",
-        "Remove a barrier (reduce within a wave, or double-buffer LDS), or even out the work before it.",
-    ),
-    "mfma_starvation": (
-        "The matrix cores are starved: waves wait for operands instead of issuing MFMA.",
-        "Prefetch the next tile during the MFMAs, or deepen the pipeline. MFMA's share of the cycles should rise.",
-    ),
-    "compute": (
-        "More cycles go to executing instructions than to waiting.",
-        "Cut instructions on the costliest lines (packed math, hoisting). Time should fall with their count.",
-    ),
-    "underfilled": (
-        "The GPU is under-filled.",
-        "Split the work into more and smaller workgroups. If time does not fall, the launch itself is the limit.",
-    ),
+READINGS: dict[Limiter, str] = {
+    "memory_latency": "The largest cost is a dependency wait for global memory.",
+    "memory_bandwidth": "Loads and stores stall as they issue, so the memory path is full.",
+    "lds_latency": "The largest cost is a dependency wait for LDS.",
+    "lds_bank_conflicts": "LDS instructions stall as they issue, which suggests bank conflicts.",
+    "dependency_wait": "The largest cost is a dependency wait for scalar loads, such as the kernel's arguments.",
+    "barrier": "The largest cost is waves waiting for each other at barriers.",
+    "mfma_starvation": "The matrix cores are starved: waves wait for operands instead of issuing MFMA.",
+    "compute": "More cycles go to executing instructions than to waiting.",
 }
 
 
@@ -78,15 +51,15 @@ def analyse(trace: Trace, fill: Fill | None, notes: list[str]) -> Analysis:
     causes = [Metric(name=cause, value=100 * share, unit="%", table="Causes") for cause, share in shares.items()]
     diagnosis = Diagnosis(
         limiter=limiter,
-        summary=f"{emptiness or READINGS[limiter][0]} Of the traced waves' cycles, {largest}.",
-        kernel=trace.kernel[:200],
+        summary=f"{emptiness or READINGS[limiter]} Of the traced waves' cycles, {largest}.",
+        kernel=trace.kernel,
         evidence=[
             Evidence(name=metric.name, value=round(metric.value, 1), unit=metric.unit, source=SOURCE)
             for metric in (*causes, *totals)
             if metric.value and metric.value >= 1
         ],
         regions=list(_regions(charges, lines)),
-        next_experiment=READINGS[limiter][1],
+        next_experiment=EXPERIMENTS[limiter],
         notes=[*notes, *_caveats(trace, fill)],
     )
     ranked = sorted(trace.steps, key=lambda step: (-step.stall, -step.latency))
