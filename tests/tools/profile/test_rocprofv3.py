@@ -1,0 +1,113 @@
+import pytest
+
+from ratchet.memory.errors import RatchetError
+from ratchet.tools.judge.judge import KernelRow
+from ratchet.tools.profile import roofline
+from ratchet.tools.profile.kernels import definition
+from ratchet.tools.profile.recordings import read_recording
+from tests.support import write_files
+
+from .reports import KERNEL, SHARED, needs_recordings, table, trace
+
+HEADERS = ["Name", "Calls", "TotalDurationNs", "AverageNs", "Percentage"]
+ROWS = [["__amd_rocclr_copyBuffer", 2000, 6000000, 3000.0, 60.0], [KERNEL, 320, 4000000, 12500.0, 40.0]]
+STATISTICS = table(HEADERS, *ROWS)
+
+
+@pytest.fixture
+def read(tmp_path):
+    return lambda text: read_recording(write_files(tmp_path, {"saved.csv": text}) / "saved.csv")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        STATISTICS,
+        STATISTICS.rstrip().replace("\n", "\r\n").encode("utf-8-sig"),
+        table(HEADERS, *ROWS, delimiter="\t").encode("utf-16"),
+        "sep=;\n" + table(HEADERS, *ROWS, delimiter=";").replace(".0", ",0").replace("4000000", "4.000.000"),
+        "Tuesday's run,,,,\n\n" + STATISTICS.replace("4000000", '"4,000,000"').replace("40.0", "40%") + ",,,,\n",
+        table([header.lower() for header in HEADERS[::-1]], *(row[::-1] for row in ROWS[::-1])),
+    ],
+)
+def test_statistics_read_the_same_however_they_were_saved(read, text):
+    analysis = read(text)
+    assert [list(kernel.model_dump(exclude_none=True).values()) for kernel in analysis.kernels] == ROWS
+    assert (analysis.diagnosis.kernel, analysis.diagnosis.limiter) == (KERNEL, "unknown")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (table(HEADERS, ROWS[0]), "truncated: its rows add up to 60.0%"),
+        (STATISTICS[:-30], "truncated"),
+        (STATISTICS.replace("12500.0", "Dec-25"), "line 3: AverageNs is `Dec-25`"),
+        (STATISTICS.replace("4000000", "4.1E+06"), "rounded"),
+        ("Name;Calls;TotalDurationNs\nk;1;1.234\n", "1.234, where the mark may be a decimal one"),
+        (trace([("k", 9000)]).replace("13386742234691895", "1.33867E+16"), "a spreadsheet has rounded"),
+        (trace([("k", 9000)])[:-12], "truncated"),
+    ],
+)
+def test_a_damaged_file_names_its_cause(read, text, words):
+    with pytest.raises(RatchetError, match=words):
+        read(text)
+
+
+def test_timestamps_that_a_spreadsheet_cut_to_15_digits_are_refused(read):
+    header, row = trace([("k", 9000)], start=13386742234691800).splitlines(keepends=True)
+    with pytest.raises(RatchetError, match="15 digits"):
+        read(header + row * 3)
+
+
+@pytest.mark.parametrize(
+    ("nanoseconds", "launch", "limiter"),
+    [
+        (9001, {}, "unknown"),
+        (2001, {}, "launch_overhead"),
+        (9001, {"grid": 2560}, "underfilled"),
+        (9001, {"scratch": 48}, "register_spills"),
+    ],
+)
+def test_a_trace_gives_exact_times_and_what_a_launch_shows(read, nanoseconds, launch, limiter):
+    analysis = read(trace([(KERNEL, 900000), (KERNEL, nanoseconds), (KERNEL, nanoseconds), ("small", 10)], **launch))
+    assert (analysis.kernels[0].calls, analysis.kernels[0].median_ns) == (3, nanoseconds)
+    assert analysis.diagnosis.limiter == limiter and "warm-up" in analysis.diagnosis.notes[0]
+
+
+def test_a_folder_gives_the_busiest_process_and_its_gpu(tmp_path):
+    agents = table(["Agent_Type", "Cu_Count", "Name"], ["CPU", 64, "EPYC"], ["GPU", 38, "gfx942"])
+    files = {"1_kernel_trace.csv": trace([("idle", 9000)]), "2_kernel_trace.csv": trace([(KERNEL, 90000)], grid=12800)}
+    analysis = read_recording(write_files(tmp_path / "host", files | {"2_agent_info.csv": agents}).parent)
+    assert (analysis.diagnosis.kernel, analysis.diagnosis.limiter) == (KERNEL, "unknown")  # 50 workgroups fill 38 CUs
+    assert analysis.system["gpu_arch"] == "gfx942" and "Not read: 1_kernel_trace.csv" in analysis.diagnosis.notes[0]
+
+
+@needs_recordings
+def test_each_recorded_trace_adds_up_to_the_statistics_that_rocprofv3_wrote():
+    analyses = {file.name: read_recording(file) for file in (SHARED / "rocprofv3").rglob("*.csv")}
+    for name in ("quant", "rmsnorm", "vec_add", "preshuffle_gemm_v2"):
+        traced, stated = (analyses[f"{name}_kernel_{kind}.csv"].kernels for kind in ("trace", "stats"))
+        assert {(k.name, k.calls, k.total_ns) for k in traced} == {(k.name, k.calls, k.total_ns) for k in stated}
+    assert analyses["kernel_trace_2024-07.csv"].kernels[0].total_ns == 66760
+
+
+@pytest.mark.parametrize(
+    ("rows", "limiter"),
+    [
+        ([("copy", 1, 120)], "memory_bandwidth"),
+        ([("add", 4, 250), ("mul", 4, 250)], "memory_bandwidth"),
+        ([("add", 200, 500)], "launch_overhead"),
+        ([("sm90_gemm", 1, 900)], "compute"),
+        ([("mystery", 1, 900)], "unknown"),
+        ([], "unknown"),
+    ],
+)
+def test_the_roofline_of_a_call_whose_bytes_take_100_us(rows, limiter):
+    rows = [KernelRow(name=name, launches=launches, seconds=us / 1e6) for name, launches, us in rows]
+    assert roofline.analyse(rows, size=10**8, judged=None, bandwidth=1e12).diagnosis.limiter == limiter
+
+
+@pytest.mark.parametrize("kernel", [KERNEL, "void ns::scale_rows<4>(float*)", "scale_rows_0"])
+def test_a_kernel_is_found_in_the_source(kernel):
+    files = {"a.py": "def scale():\n", "b.hip": "// scale_rows\n__global__ void scale_rows(float* x) {}"}
+    assert definition(kernel, files) == ["b.hip:2, which defines scale_rows"]
