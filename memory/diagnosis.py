@@ -67,7 +67,7 @@ class Diagnosis(Record):
 
     @model_validator(mode="after")
     def _fit(self) -> Self:
-        lists = (self.evidence, self.regions, self.changes, self.notes)
+        lists: tuple[list[Evidence] | list[str], ...] = (self.evidence, self.regions, self.changes, self.notes)
         while any(lists) and len(self.model_dump_json()) > MAX_CHARACTERS:
             max(lists, key=lambda entries: sum(len(str(entry)) for entry in entries)).pop()
         return self

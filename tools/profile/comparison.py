@@ -36,7 +36,7 @@ def compare(before: Analysis, after: Analysis) -> Analysis:
     return after.model_copy(update={"diagnosis": diagnosis, "metrics": metrics})
 
 
-def _identified(metrics: list[Metric]) -> dict[tuple[object, ...], Metric]:
+def _identified(metrics: list[Metric]) -> dict[tuple[str, str, str, int], Metric]:
     """Releases renumber rows and rename tables, but keep blocks and names. Namesakes are told apart by their order."""
     seen, identified = Counter[tuple[str, ...]](), {}
     for metric in metrics:
@@ -77,7 +77,7 @@ def _change(name: str, old: float, new: float, unit: str) -> str:
 
 
 def _differences(before: dict[str, str], after: dict[str, str]) -> list[str]:
-    found, same, unknown = [], [], []
+    found, same, unknown = list[str](), list[str](), list[str]()
     for condition, fields in CONDITIONS.items():
         known = [field for field in fields if before.get(field) and after.get(field)]
         if differing := [field for field in known if before[field] != after[field]]:

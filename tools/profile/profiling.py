@@ -108,8 +108,9 @@ class Profiling:
         return self._results[key]
 
     def _program(self, profiler: Profiler) -> Path | None:
+        """ROCm's are tried wherever they are installed, except on an NVIDIA GPU."""
         vendor = "nvidia" if self._judge.hardware.arch.startswith("sm_") else "amd"
-        return None if self._on_gpu and profiler.vendor != vendor else find_program(profiler.program)
+        return find_program(profiler.program) if profiler.vendor == vendor else None
 
     def _content(self, commit: str) -> str:
         return git(self._judge.repository.folder, "rev-parse", f"{commit}^{{tree}}")

@@ -5,9 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from ratchet.tools.devices import reader as devices
+from ratchet.tools.isa import reader as isa
+
 from . import rocprofv3
 from .analysis import Analysis
+from .att import driver as att_driver
+from .att import reader as att
 from .compute import driver, saved
+from .ncu import driver as ncu
 from .replay import Replay
 
 Reader = Callable[[Path], Analysis | None]
@@ -27,6 +33,8 @@ class Profiler:
 
 PROFILERS = (
     Profiler("rocprof-compute", "rocprof-compute", "amd", saved.read, driver.drive),
+    Profiler("thread-trace", "rocprofv3", "amd", att.read, att_driver.drive, automatic=False),
     Profiler("rocprofv3", "rocprofv3", "amd", rocprofv3.read, rocprofv3.drive),
+    Profiler("ncu", "ncu", "nvidia", ncu.read, ncu.drive),
 )
-READERS: tuple[Reader, ...] = (*(profiler.read for profiler in PROFILERS),)
+READERS: tuple[Reader, ...] = (*(profiler.read for profiler in PROFILERS), isa.read, devices.read)

@@ -26,14 +26,16 @@ MARKER = "spin_kernel"
 START = Path(__file__).parent.parent / "worker" / "start.py"
 SETTINGS = re.compile(r"ROCPROF\w*|LOCPATH")
 MAX_LINES = 200_000
-# The profiler's library must load into the replay, and not into bubblewrap. Counters are defined in a private /tmp.
+# The profiler's library must load into the replay, and not into bubblewrap. What it put in /tmp must be seen inside.
 LAUNCHER = """\
 #!/bin/sh
-preload=$LD_PRELOAD defined=$ROCPROFILER_METRICS_PATH
+preload=$LD_PRELOAD IFS=:
 unset LD_PRELOAD
+for path in $preload $ROCPROFILER_METRICS_PATH; do
+    case $path in /tmp/*) set -- "$@" --ro-bind-try "$path" "$path" ;; esac
+done
 cd {root} && exec {sandbox} env ${{preload:+"LD_PRELOAD=$preload"}} {command}
 """
-SHOW_COUNTERS = '${defined:+--ro-bind-try "$defined" "$defined"} --'
 
 
 class NoKernels(RatchetError):
@@ -88,7 +90,7 @@ class Replay(Runner):
     def profile(self, *arguments: object, env: Mapping[str, str] | None = None, calls: int = CALLS) -> str:
         """Runs `program *arguments -- replay` with the device to itself. `env` is for the replay alone."""
         sandbox = self._sandbox()
-        confined = f"{shlex.join(sandbox[:-1])} {SHOW_COUNTERS}" if sandbox else ""
+        confined = f'{shlex.join(sandbox[:-1])} "$@" --' if sandbox else ""
         return self._alone(*arguments, "--", self._launcher(confined, env or {}, calls))
 
     def profile_confined(self, *arguments: object, calls: int = CALLS) -> str:

@@ -111,7 +111,8 @@ def read_sheet(path: Path, *columns: str) -> Sheet | None:
     return parse_sheet(read_output(path), str(path), *columns)
 
 
-def parse_sheet(text: str, name: str, *columns: str) -> Sheet | None:
+def parse_sheet(text: str, name: str, *columns: str, ragged: bool = False) -> Sheet | None:
+    """A `ragged` row may end after the last of `columns`."""
     if not (found := _find_header(text, columns)):
         return None
     start, delimiter = found
@@ -127,8 +128,9 @@ def parse_sheet(text: str, name: str, *columns: str) -> Sheet | None:
     decimal = _decimal_mark((cell for _, cells in lines for cell in cells), delimiter)
     keys, rows = list(map(key, headers)), []
     width = max(position + 1 for position, header in enumerate(headers) if header)
+    needed = max(keys.index(key(column)) + 1 for column in columns) if ragged else width
     for number, cells in lines:
-        if len(cells) < width or any(cells[width:]):
+        if len(cells) < needed or any(cells[width:]):
             counts = f"{len(cells)} cells under {width} headers"
             raise RatchetError(f"{name}, line {number} has {counts}, so it is truncated or was edited. {RESAVE}")
         rows.append(Row(f"{name}, line {number}", headers, dict(zip(keys, cells, strict=False)), decimal))

@@ -48,7 +48,8 @@ def derive(launches: list[Launch], system: dict[str, str]) -> list[Metric]:
 def _peaks(device: Lookup) -> dict[str, float]:
     hbm = device("hbm_bw") if device("hbm_bw") > 0 else device("max_mclk") / 1000 * 32 * device("num_hbm_channels")
     l2 = device("max_sclk") / 1000 * 128 * device("total_l2_chan")
-    return {"L2-Fabric Read BW": hbm, "L2-Fabric Write BW": hbm, "L2 Cache BW": l2, "Active CUs": device("cu_per_gpu")}
+    slots = device("cu_per_gpu") * device("max_waves_per_cu")
+    return {"L2-Fabric Read BW": hbm, "L2-Fabric Write BW": hbm, "L2 Cache BW": l2, "Wavefront Occupancy": slots}
 
 
 def _derive(launch: Launch, device: Lookup) -> dict[tuple[str, str, str], float]:
@@ -67,7 +68,8 @@ def _derive(launch: Launch, device: Lookup) -> dict[tuple[str, str, str], float]
     misses = _over(sum(c(f"TCP_TCC_{kind}_REQ_sum") for kind in TO_L2), c("TCP_TOTAL_CACHE_ACCESSES_sum"))
     conflicts, lds = c("SQ_LDS_BANK_CONFLICT"), c("SQ_LDS_IDX_ACTIVE")
     return {
-        ("2.1", "Active CUs", "CUs"): _over(c("SQ_BUSY_CU_CYCLES"), cycles),
+        ("2.1", "CU Utilization", "Pct"): 100 * _over(c("SQ_BUSY_CU_CYCLES"), cu_cycles),
+        ("2.1", "Wavefront Occupancy", "Wavefronts"): math.nan,  # it needs a counter file of its own, but has a peak
         ("2.1", "VALU Utilization", "Pct"): 100 * _over(c("SQ_ACTIVE_INST_VALU"), cu_cycles),
         ("2.1", "MFMA Utilization", "Pct"): 25 * _over(c("SQ_VALU_MFMA_BUSY_CYCLES"), cu_cycles),
         ("2.1", "LDS Bank Conflicts/Access", "Conflicts/access"): _over(conflicts, lds - conflicts),

@@ -143,14 +143,14 @@ def _unknown(g: Gauges, metrics: list[Metric]) -> Diagnosis:
     clear = {
         f"the waves wait in {g.waiting:.0f}% of their cycles": g.waiting >= 50,
         "LDS does not limit occupancy": g.short_of_lds < SHORTAGE,
-        "registers do not limit occupancy": g.short_of_vgprs == 0,
+        "registers do not limit occupancy": g.short_of_vgprs <= 0,
         "vL1D hits often enough for contiguous access": g.l1_hits >= 20,
     }
     missing = [name for name, gauge in (("memory", g.hbm), ("compute", g.compute)) if not gauge.known]
     facts = [f"the share of the peak is unknown for {' and '.join(missing)}"] if missing else ["no unit stands out"]
     facts += [fact for fact, holds in clear.items() if holds]
     seen = (g.short_of_lds, g.short_of_vgprs, g.waves, g.l1_hits, g.l2_hits, g.read, g.write, g.lds, g.waiting)
-    return too_little("; ".join(facts), again, *seen)
+    return too_little("; ".join(facts), again, *(gauge for gauge in seen if gauge.known))
 
 
 def _caveats(g: Gauges) -> list[str]:
@@ -174,4 +174,6 @@ def _empty_panels(metrics: list[Metric], left_out: list[str]) -> list[str]:
         empty += [table] if values and all(value is None for value in values) else []
         blank += values.count(None)
     notes = [f"Empty panels, for lack of their counters or times: {'; '.join(sorted(set(empty)))}."] if empty else []
-    return notes + ([f"{blank} of {len(metrics)} metrics have no value, which is unknown and not zero."] if blank else [])
+    return notes + (
+        [f"{blank} of {len(metrics)} metrics have no value, which is unknown and not zero."] if blank else []
+    )

@@ -34,10 +34,8 @@ def read_workload(path: Path) -> Analysis | None:
     sheets = [sheet for file in files if (sheet := read_sheet(file, *columns))]
     if sheets:
         return _analyse(sheets, read_system(folder / "sysinfo.csv"), _ceilings(folder / "roofline.csv"), path)
-    system, ceilings = (
-        reader(path / name if path.is_dir() else path)
-        for reader, name in ((read_system, "sysinfo.csv"), (_ceilings, "roofline.csv"))
-    )
+    system = read_system(path / "sysinfo.csv" if path.is_dir() else path)
+    ceilings = _ceilings(path / "roofline.csv" if path.is_dir() else path)
     if not (system or ceilings):
         return None
     diagnosis = too_little("this describes the device, and no kernel", "Give the whole workload folder, with counters.")

@@ -1,0 +1,1 @@
+"""NVIDIA Nsight Compute: its reports, and the program itself."""
