@@ -143,7 +143,7 @@ def load_target(path: Path) -> Target:
         return Target(folder, config, repo, task, source, _interpreter(file, config.python))
     if not task.is_file():
         raise RatchetError(
-            f"{file}: `task` is {task}, which does not exist; write it, with SHAPES, make_inputs and run, or give `bench`"
+            f"{file}: `task` is {task}, which does not exist; write it, with SHAPES, make_inputs and run"
         )
     source = read_text(task)
     if config.task_sha256 not in (None, digest(source)):
