@@ -1,76 +1,38 @@
-"""A run's state, and the folder that holds it for the morning."""
+"""The folder that holds a run, for the morning and for a resume."""
 
 import contextlib
 import itertools
-import json
-import math
 import re
 import textwrap
+import traceback
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self, TypeVar
+from uuid import uuid4
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, computed_field
+from pydantic import BaseModel, ValidationError
 
 from ratchet.memory.errors import RatchetError
-from ratchet.memory.records import Experiment, Pair, Setting, Timing, Usage
+from ratchet.memory.records import Experiment
 from ratchet.tools import durable
 from ratchet.tools.judge.explain import per_shape
+from ratchet.tools.redaction import redact
 from ratchet.tools.repository import scratch_repository
 from ratchet.tools.snapshot import MANIFEST, Snapshot
-from ratchet.tools.target import Target, load_target
-from ratchet.tools.text import decode, encode
+from ratchet.tools.target import Target
+from ratchet.tools.text import encode, printable
 
-from .iteration import Iteration
-from .proposers.replay import RECORDING_NAME, RecordedCall
+from . import first_release
+from .pulse import Pulse, is_live
+from .run import Run as Run
+from .settings import Settings
 
-Status = Literal["running", "completed", "stopped", "failed"]
+M = TypeVar("M", bound=BaseModel)
+
 STATE_NAME = "run.json"
+SETTINGS_NAME = "settings.json"
 SNAPSHOT_NAME = "snapshot"
-
-
-class Run(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
-    version: Literal[1] = 1
-    run_dir: Path
-    target: Path
-    proposer: str
-    planned_iterations: int
-    started: datetime = Field(default_factory=lambda: datetime.now(UTC))
-    seconds: float = 0.0
-    status: Status = "running"
-    note: str = ""
-    """Why the run ended early, if it did."""
-    setting: Setting | None = None
-    preflight: list[str] = []
-    usage: Usage = Usage()
-    overall: Timing | None = None
-    """The best against the original, measured after the last iteration."""
-    patches: list[str] = []
-    commits: list[str] = []
-    """In the snapshot, one for each patch."""
-    experiments: list[Experiment] = []
-
-    @property
-    def wins(self) -> list[Experiment]:
-        return [experiment for experiment in self.experiments if experiment.verdict.accepted]
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def iterations(self) -> int:
-        return len(self.experiments)
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def accepted(self) -> int:
-        return len(self.wins)
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def speedup(self) -> float:
-        """Until `overall` is measured, the product of the accepted steps."""
-        return self.overall.speedup if self.overall else math.prod(win.verdict.speedup or 1 for win in self.wins) * 1.0
+ERRORS_NAME = "errors.log"
 
 
 class RunFolder:
@@ -83,80 +45,72 @@ class RunFolder:
         (folder.path / "patches").mkdir()
         return folder
 
+    @property
+    def live(self) -> bool:
+        return is_live(self.path) if (self.path / SETTINGS_NAME).exists() else first_release.is_live(self.load())
+
     def load(self) -> Run:
-        """The verdicts come without their raw samples."""
-        file = self.path / STATE_NAME
-        if not file.is_file():
+        if not (self.path / STATE_NAME).is_file():
             raise RatchetError(f"{self.path} is no run: it has no {STATE_NAME}. `ratchet status` lists the runs")
-        try:
-            run = Run.model_validate_json(file.read_bytes())
-        except ValidationError as error:
-            raise RatchetError(f"{file} is damaged, or from a newer Ratchet; restore it, or upgrade") from error
+        run = read_record(self.path / STATE_NAME, Run)
         run.run_dir = self.path
+        if (pulse := Pulse.read(self.path)) and pulse.seconds > run.seconds:
+            run.seconds, run.usage = pulse.seconds, pulse.usage
         return run
 
     def save(self, run: Run) -> None:
-        samples = {"experiments": {"__all__": {"verdict": {"samples"}}}}
-        self.write(STATE_NAME, run.model_dump_json(indent=2, exclude=samples))
+        self.write(STATE_NAME, run.model_dump_json(indent=2))
+
+    def settings(self, run: Run) -> Settings:
+        file = self.path / SETTINGS_NAME
+        return read_record(file, Settings) if file.exists() else first_release.settings(run)
+
+    def save_settings(self, settings: Settings) -> None:
+        """For the owner's eyes only, since a URL or a command may hold a token."""
+        durable.write(self.path / SETTINGS_NAME, settings.model_dump_json(indent=2).encode(), private=True)
+
+    def take_snapshot(self, target: Target) -> None:
+        with scratch_repository(target) as repository:
+            repository.save(self.path / SNAPSHOT_NAME, self.path.parent.glob(f"*/{SNAPSHOT_NAME}"))
+
+    def snapshot(self, run: Run) -> Snapshot:
+        """A run that has none gets one here, and `commits`, if its target's files are unchanged."""
+        folder = self.path / SNAPSHOT_NAME
+        if not (folder / MANIFEST).exists():
+            first_release.upgrade(run, folder, self.save)
+        return Snapshot(folder)
 
     def write(self, name: str, text: str) -> None:
         durable.write(self.path / name, encode(text))
 
-    def take_snapshot(self, target: Target) -> Snapshot:
-        with scratch_repository(target) as repository:
-            return repository.save(self.path / SNAPSHOT_NAME, self.path.parent.glob(f"*/{SNAPSHOT_NAME}"))
+    def begin_iteration(self, number: int, *, brief: str, profile: str) -> None:
+        (self.path / iteration_name(number)).mkdir(exist_ok=True)
+        self.write(f"{iteration_name(number)}/brief.md", brief + "\n")
+        self.write(f"{iteration_name(number)}/profile.txt", profile + "\n")
 
-    def snapshot(self, run: Run) -> Snapshot:
-        """A run from release 0.1 has none. It gets one here, and `commits`, if its target's files are unchanged."""
-        folder = self.path / SNAPSHOT_NAME
-        if (folder / MANIFEST).exists():
-            return Snapshot(folder)
-        with scratch_repository(load_target(run.target)) as repository:
-            if run.experiments and run.experiments[0].base_commit != repository.original:
-                raise RatchetError(
-                    f"{self.path} kept no snapshot, and the files of {run.target} have changed since it began. "
-                    "Put them back as they were, or apply its patches and start a new run"
-                )
-            folder.mkdir(exist_ok=True)
-            commits = [repository.original]
-            for name in run.patches:
-                commits.append(repository.apply_mail(commits[-1], decode((self.path / name).read_bytes())))
-                repository.keep(folder, commits[-1], since=commits[-2])
-            run.commits = commits[1:]
-            self.save(run)
-            return repository.save(folder)
+    def swap(self, first: str, second: str) -> None:
+        spare = f"{first}.{uuid4().hex[:8]}"
+        for old, new in ((first, spare), (second, first), (spare, second)):
+            with contextlib.suppress(FileNotFoundError):
+                (self.path / old).rename(self.path / new)
 
-    def begin_iteration(self, number: int, *, brief: str, profile: str) -> Path:
-        """Returns where its transcript goes."""
-        (self.path / _iteration(number)).mkdir(exist_ok=True)
-        self.write(f"{_iteration(number)}/brief.md", brief + "\n")
-        self.write(f"{_iteration(number)}/profile.txt", profile + "\n")
-        return self.path / _iteration(number) / "transcript.jsonl"
+    def log_error(self, error: Exception) -> str:
+        """Keeps the traceback, and returns a line for the user."""
+        with contextlib.suppress(OSError), (self.path / ERRORS_NAME).open("ab") as log:
+            log.write(encode(redact(f"{datetime.now(UTC):%F %T} UTC\n{''.join(traceback.format_exception(error))}\n")))
+        expected = isinstance(error, RatchetError | OSError) or type(error).__module__.startswith("ratchet.")
+        return printable(redact(str(error) if expected else f"a fault in Ratchet ({error!r}); see {ERRORS_NAME}"))
 
-    def end_iteration(self, iteration: Iteration, experiment: Experiment, log: str) -> None:
-        folder, verdict = _iteration(iteration.number), experiment.verdict
-        self.write(f"{folder}/change.diff", experiment.diff)
-        self.write(f"{folder}/verdict.json", verdict.model_dump_json(indent=2, exclude={"samples"}))
-        self.write_samples(f"{folder}/samples.json", verdict.samples)
-        self.write(f"{folder}/log.txt", log)
-        with (self.path / RECORDING_NAME).open("a", encoding="utf-8") as recording:
-            for tool, arguments in iteration.recording:
-                print(
-                    RecordedCall(iteration=iteration.number, tool=tool, arguments=arguments).model_dump_json(),
-                    file=recording,
-                )
 
-    def write_samples(self, name: str, pairs: list[Pair]) -> None:
-        self.write(name, json.dumps([pair.model_dump() for pair in pairs]))
-
-    def add_patch(self, number: int, summary: str, mail: str) -> str:
-        name = f"patches/{number:04}-{_slug(summary)}.patch"
-        self.write(name, mail)
-        return name
+def read_record(file: Path, kind: type[M]) -> M:
+    try:
+        return kind.model_validate_json(file.read_bytes())
+    except ValidationError as error:
+        raise RatchetError(f"{file} is damaged, or from a newer Ratchet; restore it, or upgrade") from error
 
 
 def new_folder(runs_dir: Path, name: str) -> Path:
-    stem = f"{datetime.now():%Y%m%d-%H%M%S}-{_slug(name)}"
+    stem = f"{datetime.now():%Y%m%d-%H%M%S}-{slug(name)}"
     try:
         runs_dir.mkdir(parents=True, exist_ok=True)
         for suffix in itertools.chain([""], (f"-{number}" for number in itertools.count(2))):
@@ -180,13 +134,17 @@ def commit_message(experiment: Experiment) -> str:
         f"Measured on {setting.hardware.name}, by the {setting.clock} clock: {verdict.detail}.", 72
     )
     parts = [subject, hypothesis, evidence, textwrap.indent(per_shape(verdict.timing), "  ")]
+    if (error := verdict.error) and (before := verdict.original_error):
+        parts.append(f"Largest relative error: {error.element:.2g} (the original's: {before.element:.2g}).")
+    if verdict.checks:
+        parts.append(textwrap.fill(f"Passed: {'; '.join(verdict.checks)}.", 72, subsequent_indent="  "))
     parts += [textwrap.fill(f"Warning: {warning}", 72) for warning in verdict.warnings]
     return "\n\n".join([*parts, f"Proposed-by: {experiment.proposer}\n"]).replace("\0", "")
 
 
-def _iteration(number: int) -> str:
+def iteration_name(number: int) -> str:
     return f"iteration-{number:03}"
 
 
-def _slug(text: str) -> str:
+def slug(text: str) -> str:
     return re.sub(r"[^a-z0-9_]+", "-", text.lower())[:48].strip("-") or "kernel"

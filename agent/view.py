@@ -1,5 +1,6 @@
 """What the terminal shows while Ratchet works: a live status line, or plain lines when piped."""
 
+import contextlib
 import re
 import time
 from types import TracebackType
@@ -10,9 +11,11 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from .run_folder import Run
+from ratchet.tools.redaction import redact
 
-CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+from .run import Run
+
+CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def harmless(text: str) -> str:
@@ -20,14 +23,19 @@ def harmless(text: str) -> str:
     return CONTROL.sub("", text)
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        self.quiet = True
+
+
 class View:
     def __init__(self, *, stderr: bool, quiet: bool = False) -> None:
         """With `quiet`, activities appear only in the live view."""
         self._quiet = quiet
         self.run: Run | None = None
-        self._console = Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._console = _Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._spinner = Spinner("line", speed=0.25)
-        self._activity = "starting"
+        self.activity = "starting"
         self._started = time.monotonic()
         self._live = Live(console=self._console, get_renderable=self._status, refresh_per_second=2, transient=True)
 
@@ -39,15 +47,17 @@ class View:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self._live.stop()
+        with contextlib.suppress(OSError):
+            self._live.stop()
 
     def progress(self, activity: str) -> None:
-        if activity != self._activity and not (self._quiet or self._console.is_interactive):
+        if activity != self.activity and not (self._quiet or self._console.is_interactive):
             self.say(f"[{self._elapsed()}] {self._iteration()}{activity}")
-        self._activity = activity
+        self.activity = activity
 
     def say(self, text: str) -> None:
-        self._console.print(harmless(text))
+        with contextlib.suppress(OSError):  # a lost terminal or a full log must not end the night's work
+            self._console.print(harmless(redact(text)))
 
     def result(self, text: str) -> None:
         """Prints to standard output, wherever progress goes."""
@@ -58,7 +68,7 @@ class View:
             self._live.start()
 
     def _status(self) -> RenderableType:
-        self._spinner.update(text=Text(f"{self._iteration()}{self._activity}", style="bold"))
+        self._spinner.update(text=Text(f"{self._iteration()}{self.activity}", style="bold"))
         facts = [self._elapsed()]
         if run := self.run:
             facts += [f"best so far {run.speedup:.3f}x", f"{run.accepted} accepted", str(run.usage)]
@@ -66,9 +76,9 @@ class View:
 
     def _iteration(self) -> str:
         run = self.run
-        if run is None or run.status != "running":
+        if run is None or run.status != "running" or not run.setting:
             return ""
-        return f"iteration {run.iterations + 1}/{run.planned_iterations}: "
+        return f"iteration {min(run.iterations + 1, run.planned_iterations)}/{run.planned_iterations}: "
 
     def _elapsed(self) -> str:
         minutes, seconds = divmod(int(time.monotonic() - self._started), 60)

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 
-def write(path: Path, data: bytes) -> None:
+def write(path: Path, data: bytes, *, private: bool = False) -> None:
     with _replacing(path) as file:
+        if private:
+            os.fchmod(file.fileno(), 0o600)
         file.write(data)
 
 

@@ -1,39 +1,67 @@
-"""What `ratchet run` does."""
+"""What `ratchet run` and `ratchet resume` do."""
 
-from contextlib import closing
+import contextlib
+import shlex
+import signal
+import time
 from pathlib import Path
+from typing import Any
 
-from ratchet.agent.controller import Controller
-from ratchet.agent.iteration import Proposer
 from ratchet.agent.report import summary
-from ratchet.agent.run_folder import Run, RunFolder
+from ratchet.agent.run import Run
+from ratchet.agent.run_folder import RunFolder
+from ratchet.agent.runner import carry_on, start
+from ratchet.agent.settings import Settings
 from ratchet.agent.view import View, harmless
-from ratchet.memory.history import History, default_home
-from ratchet.tools.judge.explain import describe_plan
-from ratchet.tools.judge.judge import open_judge
+from ratchet.memory.errors import RatchetError
 from ratchet.tools.target import load_target
 
 EXIT_CODES = {"completed": 0, "failed": 1, "stopped": 130}
+GRACE_SECONDS = 10
 
 
-def run(path: Path, proposer: Proposer, *, iterations: int, device: str | None, runs_dir: Path, as_json: bool) -> int:
-    target = load_target(path)
-    with (
-        View(stderr=as_json) as view,
-        closing(History(default_home(), view.say)) as history,
-        open_judge(target, device, view.progress) as judge,
-    ):
-        folder = RunFolder.create(runs_dir, target.name)
-        judge.repository.save(folder.path / "snapshot")
-        folder.write("preflight.log", judge.take_log())
-        state = view.run = Run(
-            run_dir=folder.path,
-            target=target.folder,
-            proposer=proposer.name,
-            planned_iterations=iterations,
-            setting=judge.setting,
-            preflight=describe_plan(judge.plan, judge.hardware),
-        )
-        Controller(judge, proposer, history, folder, state, view).run()
-    print(state.model_dump_json(exclude={"experiments"}) if as_json else harmless(summary(state)))
+def run(path: Path, options: dict[str, Any], *, runs_dir: Path, as_json: bool) -> int:
+    settings, target = Settings().changed(**options), load_target(path)
+    stop_on_signals()
+    with View(stderr=as_json) as view:
+        state = start(target, settings, runs_dir, view)
+    return _finish(state, as_json)
+
+
+def resume(path: Path, options: dict[str, Any], *, as_json: bool) -> int:
+    folder = RunFolder(path)
+    state = folder.load()
+    if folder.live:
+        raise RatchetError(f"{folder.path} is still running; let it end, or stop it first")
+    settings = folder.settings(state)
+    if state.status != "completed" or options:
+        stop_on_signals()
+        with View(stderr=as_json) as view:
+            state = carry_on(folder, view, settings=settings.changed(**options))
+    return _finish(state, as_json)
+
+
+def stop_on_signals() -> None:
+    """A second signal does not cut the clean stop short, unless that takes too long."""
+    first = -float("inf")
+
+    def stop(*_: object) -> None:
+        nonlocal first
+        if time.monotonic() - first > GRACE_SECONDS:
+            first = time.monotonic()
+            raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, stop)
+
+
+def show(text: str) -> None:
+    with contextlib.suppress(OSError):  # the terminal may be gone, and the exit code still matters
+        print(harmless(text), flush=True)
+
+
+def _finish(state: Run, as_json: bool) -> int:
+    resuming = "" if state.status == "completed" else f"\nTo carry on: ratchet resume {shlex.quote(str(state.run_dir))}"
+    show(state.model_dump_json(exclude={"experiments"}) if as_json else summary(state) + resuming)
     return EXIT_CODES[state.status]

@@ -3,16 +3,17 @@
 from pathlib import Path
 
 from ratchet.agent.iteration import Proposer
+from ratchet.agent.settings import Settings
 
+from .failover import Failover
 from .model import ModelProposer
-from .provider import Provider
 from .replay import ReplayProposer
 from .tuner import TunerProposer
 
 
-def make_proposer(name: str, *, api_base: str | None, timeout: float) -> Proposer:
-    if name == "tuner":
+def make_proposer(settings: Settings) -> Proposer:
+    if settings.model == "tuner":
         return TunerProposer()
-    if name.startswith("replay:"):
-        return ReplayProposer(Path(name.removeprefix("replay:")).expanduser())
-    return ModelProposer(Provider(name, api_base=api_base, timeout=timeout))
+    if settings.model.startswith("replay:"):
+        return ReplayProposer(Path(settings.model.removeprefix("replay:")).expanduser())
+    return ModelProposer(Failover(settings), settings.max_calls)

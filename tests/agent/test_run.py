@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from tests.support import EXAMPLES, KERNEL, TASK, commit_all, diff, fingerprint,
 
 def run(target, tmp_path, *options, **env):
     done = ratchet("run", target, "--runs-dir", tmp_path / "runs", "--json", *options, **env)
+    assert done.stdout, done.stderr
     return done, json.loads(done.stdout)
 
 
@@ -50,7 +52,7 @@ def test_a_model_drives_a_run_and_a_replay_repeats_it(make_target, server, tmp_p
     assert (done.returncode, result["status"], result["iterations"], result["accepted"]) == (0, "completed", 4, 2)
     assert verdicts(result) == ["faster", "incorrect", "protected", "faster"]
     assert result["speedup"] == result["overall"]["speedup"] > 1 and result["overall"]["pairs"] == 6
-    assert result["usage"] == {"input_tokens": 800, "output_tokens": 80, "cost": None}
+    assert result["usage"] == {"input_tokens": 1300, "output_tokens": 130, "cost": None}
     assert fingerprint(target) == before
 
     answers = [message["content"] for message in server.requests[2]["messages"] if message["role"] == "tool"]
@@ -87,7 +89,9 @@ def test_the_tuner_speeds_up_the_cpp_example_without_litellm_or_chromadb(tmp_pat
     files["ratchet.toml"] += "knobs = { TILE_N = [2, 256] }\n"
     files["task.py"] += "SHAPES = SHAPES[1:2]\n"
     absent = write_files(tmp_path / "absent", {f"{name}.py": "raise ImportError" for name in ("litellm", "chromadb")})
-    done, result = run(write_files(tmp_path / "target", files), tmp_path, PYTHONPATH=str(absent))
+    done, result = run(
+        write_files(tmp_path / "target", files), tmp_path, PYTHONPATH=f"{absent}:{os.environ.get('PYTHONPATH', '')}"
+    )
     assert (result["status"], result["iterations"], result["accepted"]) == ("completed", 1, 1)
     assert "+#define TILE_N 256" in Path(result["run_dir"], result["patches"][0]).read_text()
     recording = [json.loads(line) for line in Path(result["run_dir"], "replay.jsonl").read_text().splitlines()]
@@ -97,10 +101,10 @@ def test_the_tuner_speeds_up_the_cpp_example_without_litellm_or_chromadb(tmp_pat
 
 
 def test_a_run_whose_model_never_answers_fails(make_target, server, tmp_path):
-    server.script += [fails(401, "wrong key sk-0123456789")]
+    server.aside_script += [fails(401, "wrong key sk-0123456789")]
     model = ("--model", "openai/scripted", "--api-base", server.url)
     done, result = run(make_target(), tmp_path, *model, OPENAI_API_KEY="sk-0123456789")
-    assert (done.returncode, result["status"], result["iterations"], len(server.requests)) == (1, "failed", 0, 1)
+    assert (done.returncode, result["status"], result["iterations"], len(server.asides)) == (1, "failed", 0, 1)
     assert "wrong key" in result["note"] and "sk-0123456789" not in done.stdout + done.stderr
 
 

@@ -8,6 +8,7 @@ from ratchet.tools.toolbox import TOOLS, find_tool
 from ratchet.tools.toolbox.attempt import Attempt
 from ratchet.tools.toolbox.tool import MalformedCall
 from ratchet.tools.tuning.tuner import Tuner
+from ratchet.tools.verdicts import Verdicts
 from tests.support import FILES, experiment, write_files
 
 
@@ -21,7 +22,8 @@ def judge(station, tmp_path_factory):
 
 @pytest.fixture
 def attempt(judge, home):
-    return Attempt(judge, Tuner(judge), History(home, lambda _: None), "this run", Profiling(judge))
+    history = History(home, lambda _: None)
+    return Attempt(judge, Tuner(judge), history, "this run", Profiling(judge), Verdicts(judge, history))
 
 
 @pytest.fixture

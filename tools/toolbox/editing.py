@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from ratchet.memory.records import Verdict
 from ratchet.tools import patching
+from ratchet.tools.redaction import redact
 from ratchet.tools.rejection import Rejection
 from ratchet.tools.text import printable
 
@@ -40,7 +41,7 @@ def apply_patch(attempt: Attempt, arguments: ApplyPatch) -> str:
     """Edits the draft, in one of three forms: `patch`; `path`, `old` and `new`; or `path` and `content`. Edits add up.
     A refused edit changes nothing."""
     repository, path = attempt.judge.repository, arguments.path or ""
-    draft = attempt.judge.incumbent if arguments.reset else attempt.draft
+    draft = attempt.base if arguments.reset else attempt.draft
     try:
         if arguments.patch:
             draft = patching.apply_diff(repository, draft, arguments.patch)
@@ -53,7 +54,7 @@ def apply_patch(attempt: Attempt, arguments: ApplyPatch) -> str:
         attempt.refused = (edit, Verdict(reason=rejection.reason, detail=str(rejection)))
         return f"Refused ({rejection.reason}), and the draft is unchanged. {rejection}"
     attempt.draft = draft
-    if changed := repository.changed(attempt.judge.incumbent, draft):
+    if changed := repository.changed(attempt.base, draft):
         return f"Applied. The draft changes {', '.join(changed)}; bench it when it is whole."
     return "The draft is now the same as the incumbent."
 
@@ -63,16 +64,21 @@ class Submit(Arguments):
     """What the change does, in one line, like a commit's subject."""
     hypothesis: str = ""
     """The evidence, and why the change should be faster. Later iterations read this, so add what you learned."""
+    restructuring: bool = False
+    """The change prepares a gain to come. If it is correct but not yet faster, the next iterations start from it."""
 
 
 def submit(attempt: Attempt, arguments: Submit) -> str:
     """Ends this iteration and hands the draft to the judge. If nothing that you tried helped, submit your last attempt
     anyway, so that the result is remembered."""
     if diff := attempt.diff():
-        verdict = attempt.profiling.cross_check(attempt.draft, attempt.judge.verdict(lambda _: attempt.draft))
+        verdict = attempt.profiling.cross_check(attempt.draft, attempt.verdicts.on(lambda _: attempt.draft))
         if not verdict.accepted:
             attempt.tuner.rule_out(attempt.draft)
     else:
         diff, verdict = attempt.refused or ("", Verdict(reason="bad_patch", detail="no change was submitted"))
-    attempt.outcome = Outcome(arguments.summary, arguments.hypothesis, printable(diff), verdict)
+    verdict = verdict.model_copy(update={"detail": redact(verdict.detail)})
+    attempt.outcome = Outcome(
+        arguments.summary, arguments.hypothesis, printable(redact(diff)), verdict, arguments.restructuring
+    )
     return f"{verdict.headline}: {verdict.detail}"
