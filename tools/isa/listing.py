@@ -17,6 +17,7 @@ FACT = re.compile(r"; (\w+): (\d+)(?: bytes.*)?$|\.(amdhsa_\w+) (\d+)$")
 REMARK = re.compile(r"remark: (?:\S+:\d+:\d+: )? *([\w \[\]/]+): (\S+) \[-Rpass-analysis=kernel-resource-usage\]")
 FILE = re.compile(r'\.file\s+(\d+)\s+"([^"]*)"(?:\s+"([^"]*)")?')
 LOCATION = re.compile(r"\.loc\s+(\d+)\s+(\d+)[^;]*(?:;(.*))?")
+COMPILED = re.compile(r"\.amdhsa_kernel |-- Begin function|\.amdgpu_metadata")
 ENDINGS = ("s_endpgm", "s_setpc_b64")
 FACTS = {
     "vgprs": ("NumVgprs", "VGPRs"),
@@ -65,7 +66,8 @@ def _truncation(text: str, functions: dict[str, _Function]) -> str:
     last = next((name for name, function in reversed(functions.items()) if function.code), None)
     if last and not any(step.name in ENDINGS for step in functions[last].code):
         return f"{last} has no s_endpgm"
-    if re.search(r"\.amdhsa_kernel |-- Begin function|\.amdgpu_metadata", text) and ".end_amdgpu_metadata" not in text:
+    bare = ".amdgcn_target" in text and not any(function.facts for function in functions.values())
+    if (bare or COMPILED.search(text)) and ".end_amdgpu_metadata" not in text:
         return "the metadata that ends a compiler's listing is missing"
     remarked = [name for name, function in functions.items() if {"VGPRs", "SGPRs", "TotalSGPRs"} & set(function.facts)]
     if remarked and "LDS Size [bytes/block]" not in functions[remarked[-1]].facts:
