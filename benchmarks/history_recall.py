@@ -1,9 +1,10 @@
 """Measures recall in the top three: of the search, of vectors alone, and of keywords alone.
 
-python benchmarks/history_recall.py [--misses]
+python benchmarks/history_recall.py
 
 The experiments in history_experiments.psv are model-written and were never run. The queries in history_queries.psv are
-model-written and model-labelled. A query's recall is the share of its relevant experiments that it finds.
+model-written and model-labelled. A query's recall is the share of its relevant experiments that it finds. The
+misses of the first set guided memory/glossary.py. The second set was only measured, but the same model wrote it too.
 """
 
 import argparse
@@ -64,18 +65,13 @@ def recall(row, find):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--misses", action="store_true", help="list the queries that missed something")
-    misses = parser.parse_args().misses
+    argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter).parse_args()
     with tempfile.TemporaryDirectory() as home:
         results = measure(Path(home))
-    print(f"{len(table('queries'))} queries over {len(table('experiments'))} experiments")
-    for name, rows in results.items():
-        kinds = {row["kind"]: [other["recall"] for other in rows if other["kind"] == row["kind"]] for row in rows}
-        parts = ", ".join(f"{kind} {fmean(values):.3f} of {len(values)}" for kind, values in kinds.items())
-        print(f"{name}: {fmean(row['recall'] for row in rows):.3f} ({parts})")
-        if misses:
-            print("".join(f"  {row['query']}\n" for row in rows if row["recall"] < 1), end="")
+    print(f"{len(table('experiments'))} experiments\n{'Queries':18}", *(f"{name:>9}" for name in results))
+    for group in ("all", "first", "second", "paraphrase", "symptom", "identifier"):
+        recalls = [[r["recall"] for r in rows if group in ("all", r["set"], r["kind"])] for rows in results.values()]
+        print(f"{group:13}{len(recalls[0]):5}", *(f"{fmean(values):9.3f}" for values in recalls))
 
 
 if __name__ == "__main__":

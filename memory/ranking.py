@@ -3,10 +3,12 @@
 import re
 from collections import Counter
 
+from .glossary import synonyms
+
 Scores = dict[int, float]
 """By experiment's number. Higher is nearer."""
 
-MAX_KEYWORDS = 40
+MAX_KEYWORDS = 60
 FILLER = re.compile(
     "a|an|and|are|as|at|be|but|by|can|did|do|does|for|from|had|has|have|how|i|if|in|into|is|it|its|my|of|on|or|so"
     "|than|that|the|their|them|then|there|they|this|to|was|we|were|what|when|which|why|with"
@@ -14,11 +16,11 @@ FILLER = re.compile(
 
 
 def keywords(query: str) -> list[str]:
-    """As FTS5 phrases. An identifier such as `num_warps` counts whole, and by its parts."""
+    """As FTS5 phrases, with their synonyms. An identifier such as `num_warps` counts whole, and by its parts."""
     identifiers = re.findall(r"[^\W_]+(?:[_.][^\W_]+)+", query.lower())
     words = re.findall(r"[^\W_]+", query.lower())
     telling = [word for word in words if not FILLER.fullmatch(word)] or words
-    return [f'"{phrase}"' for phrase in dict.fromkeys(identifiers + telling)][:MAX_KEYWORDS]
+    return [f'"{phrase}"' for phrase in dict.fromkeys(identifiers + telling + synonyms(query))][:MAX_KEYWORDS]
 
 
 def fuse(by_meaning: Scores, by_keywords: Scores) -> list[int]:

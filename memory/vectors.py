@@ -12,6 +12,7 @@ from .chroma import open_chroma
 from .embedding import Embedder
 from .errors import RatchetError
 from .filters import Filter
+from .glossary import synonyms
 from .index import Reply, Request
 from .ranking import Scores
 from .store import Entry, Store
@@ -41,7 +42,7 @@ class Vectors:
             behind = len(self._store.newer_than(reached)) if time.monotonic() > deadline else 0
             scores: Scores = {}
             if request.query and reached:
-                (vector,) = self._embedder.embed([request.query])
+                (vector,) = self._embedder.embed([" ".join([request.query, *synonyms(request.query)])])
                 scores = self._search(collection, vector, request.limit, request.where, reached)
         return Reply(scores=scores, behind=behind)
 

@@ -1,0 +1,108 @@
+"""Times searches of a large history, and measures the memory of the searching process and its index process together.
+
+python benchmarks/history_scale.py [--sizes 10000 100000]
+
+Each experiment mixes the texts of three in history_experiments.psv. Embedding them all would take most of an hour, so its
+vector is the same mix of their real vectors, with noise. Queries are embedded for real.
+"""
+
+import argparse
+import multiprocessing
+import os
+import random
+import re
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from statistics import median, quantiles
+
+import psutil
+from history_recall import experiments, fail, table
+
+from ratchet.memory.filters import ANY, Filter
+from ratchet.memory.history import History
+from ratchet.memory.index import QUIET
+
+FILTERS = {
+    "no filter": ANY,
+    "accepted": Filter(verdict="accepted"),
+    "one operator": Filter(operator="softmax"),
+    "rejected triton on gfx942": Filter(verdict="rejected", language="triton", arch="gfx942"),
+}
+
+
+def fill(home, size):
+    os.environ.update(QUIET)
+    import numpy as np
+
+    from ratchet.memory.embedding import Embedder
+
+    seeds, embedder, choose, noise = list(experiments()), Embedder(), random.Random(0), np.random.default_rng(0)
+    real = np.stack(embedder.embed([seed.search_text() for seed in seeds]))
+    with closing(History(home, fail)) as history:
+        for start in range(0, size, 1000):
+            mixes = {n: choose.choices(range(len(seeds)), k=3) for n in range(start + 1, min(start + 1000, size) + 1)}
+            history.store.add(*(mixed(n, *(seeds[index] for index in mix)) for n, mix in mixes.items()))
+            vectors = {n: real[mix].sum(axis=0) + noise.normal(0, 0.02, real.shape[1]) for n, mix in mixes.items()}
+            history.store.keep_vectors(embedder.name, {n: v.astype(np.float32).tobytes() for n, v in vectors.items()})
+        started = time.perf_counter()
+        history.reindex(lambda _: None)
+        return time.perf_counter() - started, peak_megabytes(psutil.Process().children())
+
+
+def mixed(number, first, second, third):
+    texts = {"hypothesis": f"{second.hypothesis} {second.lesson} {third.hypothesis}", "lesson": ""}
+    return first.model_copy(update={"id": f"n{number}", "run": f"run-{number // 10}", **texts})
+
+
+def search(home):
+    queries = [row["query"] for row in table("queries")][::2]
+    with closing(History(home, fail)) as history:
+
+        def milliseconds(query, where):
+            started = time.perf_counter()
+            assert len(history.search(query, 5, where)) == 5
+            return 1000 * (time.perf_counter() - started)
+
+        print(f"  the first search, which starts the index: {milliseconds('tile', ANY):.0f} ms")
+        for name, where in FILTERS.items():
+            report(name, [milliseconds(query, where) for query in queries])
+        times = []
+        for query, experiment in zip(queries[:20], experiments(), strict=False):
+            history.record(experiment)
+            times.append(milliseconds(query, ANY))
+        report("after a new experiment", times)
+        return peak_megabytes([psutil.Process(), *psutil.Process().children()])
+
+
+def report(name, times):
+    tail = quantiles(times, n=20, method="inclusive")[-1]
+    print(
+        f"  {name}: median {median(times):.0f} ms, 95% {tail:.0f}, worst {max(times):.0f} of {len(times)}", flush=True
+    )
+
+
+def peak_megabytes(processes):
+    statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in processes)
+    return sum(int(re.search(r"VmHWM:\s*(\d+)", status)[1]) for status in statuses) / 1024
+
+
+def alone(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[10_000, 100_000])
+    for size in parser.parse_args().sizes:
+        with tempfile.TemporaryDirectory() as home:
+            seconds, megabytes = alone(fill, Path(home), size)
+            print(f"{size:,} experiments: the index is rebuilt in {seconds:.0f} s and {megabytes:.0f} MB", flush=True)
+            print(f"  peak memory of searching: {alone(search, Path(home)):.0f} MB; load {os.getloadavg()[0]:.1f}")
+
+
+if __name__ == "__main__":
+    main()
