@@ -6,7 +6,7 @@ ITERATIONS ?= $(if $(filter tuner,$(MODEL)),1,10)
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # A folder's time changes when a file is added or removed, which the editable install must hear of.
-PACKAGES := $(shell find agent memory prompts tools -type d -not -name __pycache__)
+PACKAGES := $(shell find agent examples memory prompts tools -type d -not -name __pycache__)
 
 .PHONY: demo test lint install
 

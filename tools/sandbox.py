@@ -19,7 +19,8 @@ TMP = Path("/tmp")
 OWN_CODE = Path(__file__).parent
 # A user namespace of its own also keeps it from reading any other process's environment.
 ISOLATION = ("--unshare-user", "--unshare-net", "--unshare-ipc", "--cap-drop", "ALL")
-SYSTEM = ("--ro-bind", "/", "/", "--dev", "/dev")
+SYSTEM = ("--ro-bind", "/", "/", "--dev", "/dev", "--bind", "/proc", "/proc")  # CUDA writes to /proc/self
+KERNEL_SETTINGS = ("/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus")
 GPU_NODES = ("nvidia*", "kfd", "dri", "dxg")
 SOCKETS = ("/run/user", "/run/docker.sock", "/run/containerd", "/run/dbus", "/run/munge")
 ASK_PATHS = "import json, sys; print(json.dumps([sys.executable, sys.prefix, sys.base_prefix, *sys.path]))"
@@ -54,33 +55,37 @@ def make_sandbox(python: Path, env: Mapping[str, str], folder: Path, shown: Iter
     setting = os.environ.get(SWITCH) or "auto"
     if setting not in ("auto", "off", "required"):
         raise RatchetError(f"{SWITCH} is {setting}; use auto, off or required")
-    sandbox = Sandbox(problem=f"{SWITCH} is off") if setting == "off" else _try(python, env, folder, list(shown))
-    if sandbox.problem and setting == "required":
-        raise RatchetError(f"{SWITCH} is required, but {sandbox.problem}")
-    return sandbox
-
-
-def _try(python: Path, env: Mapping[str, str], folder: Path, shown: list[Path]) -> Sandbox:
+    if setting == "off":
+        return no_sandbox(f"{SWITCH} is off")
     if not (program := shutil.which("bwrap")):
-        return Sandbox(problem="bubblewrap is not installed")
-    if Path("/dev/nvidiactl").exists() and not Path("/dev/nvidia-uvm").exists():
-        return Sandbox(problem="CUDA has yet to make /dev/nvidia-uvm, which it cannot do from inside one")
+        return no_sandbox("bubblewrap is not installed")
+    return _try(program, python, env, folder, list(shown))
+
+
+def no_sandbox(problem: str) -> Sandbox:
+    if os.environ.get(SWITCH) == "required":
+        raise RatchetError(f"{SWITCH} is required, but {problem}")
+    return Sandbox(problem=problem)
+
+
+def _try(program: str, python: Path, env: Mapping[str, str], folder: Path, shown: list[Path]) -> Sandbox:
     (private_tmp := folder / "tmp").mkdir(exist_ok=True)
     try:
         outside = _python_paths([], python, env)
         needed = [OWN_CODE, *shown, *_interpreter_paths(python), *outside, *_named_paths(env)]
         mounts = _mounts(needed, private_tmp) | _hidden([Path.cwd(), *shown]) | {folder: ("--ro-bind", str(folder))}
+        mounts |= {Path(place): ("--ro-bind-try", place) for place in KERNEL_SETTINGS}
         nodes = [str(node) for pattern in GPU_NODES for node in Path("/dev").glob(pattern)]
         options = [program, *ISOLATION, *SYSTEM, *(word for node in nodes for word in ("--dev-bind", node, node))]
         for place in sorted(mounts, key=lambda place: len(place.parts)):
             options += [*mounts[place], str(place)]
         sandbox = Sandbox((*options, *(word for home in _homes() for word in ("--remount-ro", str(home)))))
         if _python_paths(sandbox.prefix([], may_mount=True), python, env) != outside:
-            return Sandbox(problem=f"{python} does not find its packages from inside one")
+            return no_sandbox(f"{python} does not find its packages from inside one")
     except subprocess.CalledProcessError as error:
-        return Sandbox(problem=f"bubblewrap does not work here ({last_lines(error.stderr, 1)})")
+        return no_sandbox(f"bubblewrap does not work here ({last_lines(error.stderr, 1)})")
     except (OSError, ValueError, subprocess.TimeoutExpired) as error:
-        return Sandbox(problem=f"bubblewrap could not be tried ({error})")
+        return no_sandbox(f"bubblewrap could not be tried ({error})")
     return sandbox
 
 

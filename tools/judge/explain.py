@@ -78,12 +78,15 @@ def warnings(
 
 def passed_checks(plan: Plan, config: Config) -> list[str]:
     """What an accepted patch has been through."""
+    if config.bench:
+        return [f"The project's test: {config.test}", "No file tampered with"]
     hidden = plan.checks_of("near") + plan.checks_of("far")
     resized = sum(bool(check.case.resized) for check in hidden)
     return [
         f"{len(plan.shapes)} visible shapes, against {REFERENCES[plan.reference]}",
         f"{len(hidden) - resized} cases with hidden values, and {resized} with hidden shapes, also as timed calls",
         *([f"The op test: {config.test}"] if config.test else []),
+        *(["One of the target's kernels, or one that it adds, launched for every shape"] if config.kernels else []),
         "The outputs of timed calls, in every process",
         "Arguments, guard bands and earlier outputs left intact",
         "Its own worktree's code loaded, and no timer, setting or file tampered with",
@@ -93,10 +96,11 @@ def passed_checks(plan: Plan, config: Config) -> list[str]:
 def describe_plan(plan: Plan, hardware: Hardware) -> list[str]:
     """What preflight found, a line at a time."""
     hidden = len(plan.checks_of("near") + plan.checks_of("far"))
+    checked = f"{len(plan.shapes)} visible and {hidden} hidden cases are checked against {REFERENCES[plan.reference]}."
     return [
         f"{hardware.name}, {plan.clock} clock: gains from about {plan.detectable_gain:.1%} can be proved.",
-        f"{len(plan.shapes)} visible and {hidden} hidden cases are checked against {REFERENCES[plan.reference]}.",
+        *([checked] if plan.checks else []),
         *([f"Never varied, so a patch could hard-code it: {'; '.join(plan.constants)}."] if plan.constants else []),
-        *([plan.exposure] if plan.exposure else []),
+        *plan.notes,
         *(f"Not checked {reason}." for reason in plan.dropped),
     ]

@@ -11,6 +11,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from ratchet.memory.records import NumericalError, Pair, Reason, Setting, Timing, Verdict
+from ratchet.tools import command_targets
 from ratchet.tools.rejection import HarnessError, Rejection
 from ratchet.tools.repository import Repository
 from ratchet.tools.snapshot import Snapshot
@@ -54,7 +55,8 @@ def judge_at(station: Station, target: Target, snapshot: Snapshot | None = None)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="", dir=station.folder)))
         station.progress("preflight: taking a snapshot")
-        workspace = Workspace(Repository(target, folder / "repository", snapshot), folder, station.env, station.sandbox)
+        repository = Repository(target, folder / "repository", snapshot)
+        workspace = Workspace(repository, folder, station.env, station.sandbox)
         with preflight.original_must_pass(target):
             judge = Judge(Rig(station, workspace), stack)
         yield judge
@@ -70,12 +72,17 @@ class Judge:
         self._profiles: dict[tuple[str, int], list[KernelRow]] = {}
         self._names: dict[str, set[str]] = {}
         original = self.trees.original
-        self.plan = preflight.prepare(rig, original)
+        prepare, examiner, timer = (
+            (command_targets.prepare, command_targets.CommandExaminer, command_targets.CommandTimer)
+            if rig.target.config.bench
+            else (preflight.prepare, Examiner, Timer)
+        )
+        self.plan = prepare(rig, original)
         self._oracle = stack.enter_context(closing(Oracle(rig, original, self.plan)))
         self._rival = Resident(rig, original, blame_incumbent)
         stack.callback(lambda: self._rival.close())
-        self._examiner = Examiner(rig, self.plan, self._oracle, original)
-        self._timer = Timer(rig, self.plan, self._oracle)
+        self._examiner = examiner(rig, self.plan, self._oracle, original)
+        self._timer = timer(rig, self.plan, self._oracle)
         preflight.calibrate(rig, original, self.plan, self._oracle, self._timer)
         self.setting = Setting(
             operator=self.target.name,
@@ -120,6 +127,8 @@ class Judge:
             with self.rig.station.hold(alone=True), self.rig.worker(tree, blame_candidate) as worker:
                 return worker.ask("profile", list[KernelRow], case=Case(shape, new_seed()))
 
+        if self.target.config.bench:
+            raise Rejection("inconclusive", "a command target has no call that could be profiled")
         if (commit, shape) not in self._profiles:
             self._profiles[commit, shape] = self.with_tree(commit, run)
         return self._profiles[commit, shape]
@@ -132,6 +141,8 @@ class Judge:
                 cases = [Case(shape, new_seed()) for shape in range(len(self.plan.shapes))]
                 return {name for case in cases for name in worker.ask("trace", list[str], case=case)}
 
+        if self.target.config.bench:
+            return command_targets.all_names(self.repository, commit)
         if commit not in self._names:
             self._names[commit] = self.with_tree(commit, run)
         return self._names[commit]
@@ -174,8 +185,8 @@ class Judge:
             detail=explain(reason, timing, min_gain),
             timing=timing,
             samples=pairs,
-            error=error,
-            original_error=self.plan.original_error,
+            error=error if self.plan.checks else None,
+            original_error=self.plan.original_error if self.plan.checks else None,
             checks=passed_checks(self.plan, self.target.config) if reason == "faster" else [],
             warnings=advice + warnings(timing, self.plan, hidden_seconds, bandwidth),
         )

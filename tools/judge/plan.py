@@ -78,8 +78,8 @@ class Plan:
     volatile_files: set[str] = field(default_factory=set)
     """Files that the original's own build or run rewrites."""
     detectable_gain: float = 0.0
-    exposure: str = ""
-    """Why target code runs without a sandbox, if it does."""
+    notes: list[str] = field(default_factory=list)
+    """The protections that this target or machine lacks."""
 
     def checks_of(self, stage: Stage) -> list[Check]:
         return [check for check in self.checks if check.stage == stage]

@@ -36,7 +36,6 @@ def prepare(rig: Rig, original: Worktree) -> Plan:
         rig.workspace.test(original)
         plan = qualify(rig, original)
     plan.volatile_files |= original.touched()
-    plan.exposure = str(rig.station.sandbox) if rig.station.sandbox.problem else ""
     original.seal()
     return plan
 
@@ -44,6 +43,17 @@ def prepare(rig: Rig, original: Worktree) -> Plan:
 def calibrate(rig: Rig, original: Worktree, plan: Plan, oracle: Oracle, timer: Timer) -> None:
     """Completes the plan with the clock, the original's habits, and the smallest gain that can be proved."""
     rig.progress("preflight: timing the original against itself")
+    sandbox = rig.station.sandbox
+    plan.notes = [*([str(sandbox)] if sandbox.problem else []), *rig.workspace.notes]
+    if plan.clock != "command":
+        _choose_clock(rig, original, plan, oracle)
+    pairs = timer.pairs(original, original, rule.PAIRS_PER_LOOK)
+    plan.seconds = [shape.incumbent_us / 1e6 for shape in rule.summarise(pairs, plan.shapes, plan.weights).shapes]
+    plan.detectable_gain = rule.detectable_gain(pairs, plan.weights, rig.target.config.min_gain)
+    plan.volatile_files |= original.touched()
+
+
+def _choose_clock(rig: Rig, original: Worktree, plan: Plan, oracle: Oracle) -> None:
     rig.station.stock(2)
     on_device = rig.device == "cuda" and rig.target.config.objective == "device"
     with rig.station.hold(alone=True):
@@ -53,10 +63,6 @@ def calibrate(rig: Rig, original: Worktree, plan: Plan, oracle: Oracle, timer: T
             if not on_device:
                 raise
             _try_clock(rig, original, plan, oracle, "events")
-    pairs = timer.pairs(original, original, rule.PAIRS_PER_LOOK)
-    plan.seconds = [shape.incumbent_us / 1e6 for shape in rule.summarise(pairs, plan.shapes, plan.weights).shapes]
-    plan.detectable_gain = rule.detectable_gain(pairs, plan.weights, rig.target.config.min_gain)
-    plan.volatile_files |= original.touched()
 
 
 def _try_clock(rig: Rig, original: Worktree, plan: Plan, oracle: Oracle, clock: Clock) -> None:

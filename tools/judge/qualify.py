@@ -1,6 +1,6 @@
 """Tries the original on every case, in a disposable oracle, and keeps the cases that it handles."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 
 from pydantic import BaseModel, ValidationError
@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.records import NumericalError
 from ratchet.tools.target import explain_mistakes
-from ratchet.tools.worker.protocol import Fault, Reference
+from ratchet.tools.worker.protocol import Case, Fault, Reference
 from ratchet.tools.workspace import Worktree
 
 from .cases import hidden_checks, visible_checks
@@ -73,7 +73,7 @@ class Scout:
                 for check, flaw in zip(hidden, flaws, strict=True)
                 if flaw and check.stage != "advisory"
             ],
-            constants=[name for name in surveys[0].constants if all(name in s.constants for s in surveys)],
+            constants=self._constants(task, surveys),
             sizes=[survey.size for survey in surveys],
             max_calls=[_max_calls(survey, device) for survey in surveys],
             interpreted=device == "cpu" and "triton.runtime.interpreter" in modules,
@@ -98,6 +98,13 @@ class Scout:
         except Fault as fault:
             culprit = "" if fault.kind == "task" else "the original fails "
             raise RatchetError(f"{self._target.task_path}: {culprit}{check.description}: {fault}") from None
+
+    def _constants(self, task: Declarations, surveys: list[Survey]) -> list[str]:
+        lists = [survey.constants for survey in surveys]
+        for index in range(len(task.shapes), len(task.shapes) + len(task.hidden_shapes)):
+            with suppress(Fault), self._oracle.in_use() as oracle:  # such a shape has been dropped, and reported
+                lists.append(oracle.ask("survey", Survey, case=Case(index, new_seed())).constants)
+        return [name for name in lists[0] if all(name in other for other in lists)]
 
     def _choose_reference(self, task: Declarations, visible: list[Check], size: int) -> tuple[Reference, list[Trial]]:
         """The most exact reference that works and that the original agrees with."""

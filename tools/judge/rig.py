@@ -39,7 +39,7 @@ class Rig:
         target, worker = self.target, self.station.take()
         inside, tidy = target.in_repo(target.task_path), self.workspace.without_paths
         confinement = {"folder": str(self.station.folder), "writable": [str(tree.root), str(tree.caches)]}
-        try:
+        with self.workspace.using(tree), self._ending(worker):
             worker.wait()
             worker.job = Job(
                 lambda fault: blame(Fault(fault.kind, tidy(str(fault)))),
@@ -61,6 +61,11 @@ class Rig:
             if self.device == "cpu":
                 worker.wait()  # they share a core anyway, and a task that compiles while loading must not race itself
             yield worker
+
+    @contextmanager
+    def _ending(self, worker: Worker) -> Iterator[None]:
+        try:
+            yield
         finally:
             worker.close()
             if said := str(worker.output).strip():

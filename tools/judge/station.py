@@ -11,9 +11,10 @@ from pathlib import Path
 
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.records import Hardware
+from ratchet.tools.devices.choice import _torch_vendor as torch_vendor
 from ratchet.tools.devices.choice import open_lock, reserve
 from ratchet.tools.environment import base_environment
-from ratchet.tools.sandbox import Sandbox, make_sandbox
+from ratchet.tools.sandbox import Sandbox, make_sandbox, no_sandbox
 from ratchet.tools.scratch import scratch_folder
 
 from .parent import Parent
@@ -43,20 +44,28 @@ class Station:
     def __init__(
         self, python: Path, device: str | None, env: dict[str, str], sandbox: Sandbox, folder: Path, progress: Progress
     ) -> None:
-        self.python, self.env, self.sandbox, self.folder, self.progress = python, env, sandbox, folder, progress
-        self._wanted = device
+        self.python, self.env, self.folder, self.progress = python, env, folder, progress
+        self._wanted, self._sandbox = device, sandbox
         self._start_parent()
 
     @cached_property
     def hardware(self) -> Hardware:
-        with closing(Worker(self._parent)) as probe:
-            hardware = probe.ask("describe", Hardware, prefer_gpu=self._wanted != "cpu")
+        hardware = self._describe()
+        if self._sandbox_hides_gpu(hardware):
+            self._sandbox = no_sandbox("torch sees no GPU from inside one")
+            self._restart_parent()
+            hardware = self._describe()
         if self._wanted and not self._wanted.startswith(hardware.device):
             torch = f"torch {hardware.toolchain['torch']} in {self.python}"
             raise RatchetError(
                 f"the device is {self._wanted}, but {torch} sees no such GPU; check the driver and `python`"
             )
         return hardware
+
+    @property
+    def sandbox(self) -> Sandbox:
+        _ = self.hardware  # which finds out whether the GPU works in it
+        return self._sandbox
 
     @cached_property
     def core(self) -> int | None:
@@ -122,15 +131,26 @@ class Station:
             os.close(lock)
 
     def _start_parent(self) -> None:
-        self._parent = Parent(self.python, self.folder, self.env, self.sandbox)
+        self._parent = Parent(self.python, self.folder, self.env, self._sandbox)
         self._spares: deque[Worker] = deque()
         self._preloaded: set[str] = set()
 
     def _revive(self) -> None:
         """A kernel, or a shortage of memory, can kill the parent."""
         if not self._parent.alive:
-            self.close()
-            self._start_parent()
+            self._restart_parent()
+
+    def _restart_parent(self) -> None:
+        self.close()
+        self._start_parent()
+
+    def _describe(self) -> Hardware:
+        with closing(Worker(self._parent)) as probe:
+            return probe.ask("describe", Hardware, prefer_gpu=self._wanted != "cpu")
+
+    def _sandbox_hides_gpu(self, seen: Hardware) -> bool:
+        missed = seen.device == "cpu" and self._wanted != "cpu" and "+cpu" not in seen.toolchain["torch"]
+        return missed and not self._sandbox.problem and torch_vendor(self.python, self.env) is not None
 
 
 def _parse_device(name: str | None) -> str | None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from ratchet.memory.records import Pair
+from ratchet.tools.launches import check_launches
 from ratchet.tools.rejection import Rejection
 from ratchet.tools.workspace import Worktree
 
@@ -83,6 +84,7 @@ class Timer:
         check_provenance(candidate, tree, self._rig.workspace)
         for worker in (incumbent, candidate):
             worker.do("release")  # its memory is needed for the next pair
+        check_launches(candidate, tree, self._rig.workspace, self._plan.shapes)
         return (
             None
             if self._disturbed()

@@ -1,11 +1,12 @@
 """The typed tools that a proposer has. It has no shell."""
 
 from .editing import apply_patch, submit
+from .isa import isa
 from .measuring import bench, profile, run_op_test, tune
 from .reading import read_kernel, search_history
 from .tool import MalformedCall, Tool
 
-FUNCTIONS = (read_kernel, run_op_test, bench, profile, search_history, tune, apply_patch, submit)
+FUNCTIONS = (read_kernel, run_op_test, bench, profile, isa, search_history, tune, apply_patch, submit)
 TOOLS = {function.__name__: Tool(function) for function in FUNCTIONS}
 
 

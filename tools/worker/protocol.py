@@ -6,7 +6,7 @@ from typing import Any, Literal
 FLUSH_BYTES = 512 << 20  # twice the MI300's Infinity Cache, the largest last-level cache that we know of
 OUTSIDE_OPERATORS = "(outside torch operators: native code and Python)"
 
-Clock = Literal["graph", "events", "wall"]
+Clock = Literal["graph", "events", "wall", "command"]
 Reference = Literal["fp64", "native", "original"]
 Variation = Literal["plain", "poke", "shrink", "grow", "swell", "negate", "raise", "lower", "roughen", "pad"]
 Layouts = dict[str, dict[str, Any]]

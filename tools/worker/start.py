@@ -11,4 +11,7 @@ if __name__ == "__main__":
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != folder]
     package = sys.modules["ratchet_worker"] = types.ModuleType("ratchet_worker")
     package.__path__ = [str(folder)]
-    importlib.import_module("ratchet_worker.parent").serve(control_fd=int(sys.argv[1]), tray_fd=int(sys.argv[2]))
+    if sys.argv[1] == "replay":
+        importlib.import_module("ratchet_worker.replay").main(Path(sys.argv[2]))
+    else:
+        importlib.import_module("ratchet_worker.parent").serve(control_fd=int(sys.argv[1]), tray_fd=int(sys.argv[2]))

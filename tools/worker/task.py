@@ -16,6 +16,7 @@ from .protocol import Case, Fault, FaultKind
 
 FUNCTIONS = ("make_inputs", "run", "reference", "canonical", "compare")
 COMPILER_ERRORS = {"CompilationError", "OutOfResources", "PTXASError", "SyntaxError", "BackendCompilerFailed"}
+JIT_FAILURE = re.compile(r"Error building extension|\[aiter\] build \[")
 GPU_ADVICE = re.compile(
     r"^(Search for `|\w+ kernel errors might|For debugging consider|Compile with `).*\n", re.MULTILINE
 )
@@ -68,7 +69,7 @@ class Task:
             return self.module.run(*arguments)
         except Exception as error:
             compiling = any(kind.__name__ in COMPILER_ERRORS for kind in type(error).__mro__)
-            kind: FaultKind = "build_failed" if compiling or "Error building extension" in str(error) else "crashed"
+            kind: FaultKind = "build_failed" if compiling or JIT_FAILURE.search(str(error)) else "crashed"
             raise Fault(kind, explain(error)) from error
 
 
