@@ -3,6 +3,9 @@ TORCH ?= torch==2.13.0
 MODEL ?= tuner
 ITERATIONS ?= $(if $(filter tuner,$(MODEL)),1,10)
 
+# Without bytecode, each of the many imports of torch and litellm takes three times as long.
+unexport PYTHONDONTWRITEBYTECODE
+
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # A folder's time changes when a file is added or removed, which the editable install must hear of.

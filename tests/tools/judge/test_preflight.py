@@ -1,4 +1,5 @@
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -74,7 +75,7 @@ def test_what_no_case_varies_is_named(station, make_target):
 
 def test_a_missing_gpu_is_an_error_and_no_silent_fallback():
     with (
-        open_station(sys.executable, "cuda:99", {}, print) as station,
+        open_station(Path(sys.executable), "cuda:99", {}, print) as station,
         pytest.raises(RatchetError, match="sees no such GPU"),
     ):
         assert station.hardware
