@@ -10,7 +10,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoes
 from markupsafe import Markup
 
 from ratchet.agent.review.series import Series
-from ratchet.agent.run_folder import Run, RunFolder
+from ratchet.agent.run import Run
+from ratchet.agent.run_folder import RunFolder, iteration_name
 from ratchet.agent.view import harmless
 from ratchet.memory.records import describe_shape
 
@@ -31,6 +32,7 @@ def write_reports(folder: RunFolder, run: Run) -> None:
     series = Series(folder, run)
     values = {
         "run": run,
+        "attempts": len(run.experiments),
         "series": series,
         "cautions": cautions(series),
         "shapes": compare_shapes(series),
@@ -43,11 +45,11 @@ def write_reports(folder: RunFolder, run: Run) -> None:
 
 def refresh_reports(series: Series) -> None:
     """A live run writes its own reports, and takes in the review at its next iteration."""
-    if not getattr(series.folder, "live", False):
+    if not series.folder.live:
         write_reports(series.folder, series.run)
 
 
-def _markdown_text(text: str) -> str:
+def markdown_text(text: str) -> str:
     """No markup, link or formula; and a word joiner keeps `@triton.jit` and `#1` from calling on anyone."""
     escaped = re.sub(r"[\\`*_\[\]<>|&~$]|:(?=//)|(?<=www)\.|^[-+#=]", r"\\\g<0>", " ".join(text.split()))
     return re.sub(r"[@#](?=\w)", r"\g<0>&#8288;", escaped)
@@ -63,5 +65,6 @@ _environment = Environment(
     keep_trailing_newline=True,
     auto_reload=False,
 )
-_environment.globals |= {"words": words, "excerpts": excerpts, "patch_cautions": patch_cautions}
-_environment.filters |= {"shape": describe_shape, "text": _markdown_text, "times": words.times, "us": words.us}
+_environment.globals |= {"words": words, "excerpts": excerpts}
+_environment.globals |= {"patch_cautions": patch_cautions, "iteration_name": iteration_name}
+_environment.filters |= {"shape": describe_shape, "text": markdown_text, "times": words.times, "us": words.us}

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from ratchet.agent.review.series import Patch, Series
-from ratchet.agent.run_folder import Run
+from ratchet.agent.run import Run
 from ratchet.memory.records import describe_shape
 from ratchet.tools.judge.rule import regressed
 

@@ -14,6 +14,7 @@ from pygments.formatters.html import HtmlFormatter
 from pygments.lexers.c_like import CudaLexer
 from pygments.lexers.python import PythonLexer
 
+from ratchet.agent.run_folder import iteration_name
 from ratchet.agent.view import harmless
 from ratchet.tools.repository import LANGUAGES
 from ratchet.tools.text import printable
@@ -68,7 +69,7 @@ def diff_html(diff: str, *, syntax: bool) -> Markup:
 
 
 def transcript(folder: Path, iteration: int) -> list[Entry]:
-    file = folder / f"iteration-{iteration:03}" / "transcript.jsonl"
+    file = folder / iteration_name(iteration) / "transcript.jsonl"
     return _transcript(file, file.stat().st_size) if file.is_file() else []
 
 

@@ -42,18 +42,24 @@ class Comparison:
 
 
 def compare_shapes(series: Series) -> Comparison:
-    run = series.run
-    baselines = getattr(run, "baselines", [])
-    if overall := series.overall:
-        rows = [Row(one.shape, {ORIGINAL: one.incumbent_us, PATCHED: one.candidate_us}, one) for one in overall.shapes]
-    else:
-        first = next((one.verdict.timing for one in run.experiments if one.verdict.timing), None)
-        rows = [Row(one.shape, {ORIGINAL: one.incumbent_us}) for one in first.shapes] if first else []
-    rows = rows or [Row(one.shape, {ORIGINAL: one.incumbent_us}) for one in baselines if not run.wins]
-    for index, (row, baseline) in enumerate(zip(rows, baselines, strict=False)):
+    run, rows = series.run, _rows(series)
+    finished = run.status == "completed"
+    for index, (row, baseline) in enumerate(zip(rows, run.baselines, strict=False)):
         # A finished run timed its rivals in turns with its best version. Times drift, so that ratio is what is kept.
         best = row.times[ORIGINAL] / (run.overall.shapes[index].speedup if run.overall else 1)
-        scale = best / baseline.incumbent_us if run.status == "completed" else 1
+        scale = best / baseline.incumbent_us if finished else 1
         rivals = {EAGER: baseline.eager_us, COMPILED: baseline.compiled_us, ROOFLINE: baseline.roofline_us}
         row.times.update({name: scale * time for name, time in rivals.items() if time})
-    return Comparison(rows, baselines[0].notes if baselines and run.status == "completed" else [])
+    notes = ["The patched times are estimates, from the steps."] if series.kept and not series.overall else []
+    return Comparison(rows, notes + (run.baselines[0].notes if run.baselines and finished else []))
+
+
+def _rows(series: Series) -> list[Row]:
+    if overall := series.overall:
+        return [Row(one.shape, {ORIGINAL: one.incumbent_us, PATCHED: one.candidate_us}, one) for one in overall.shapes]
+    first = next((one.verdict.timing for one in series.run.experiments if one.verdict.timing), None)
+    rows = [Row(one.shape, {ORIGINAL: one.incumbent_us}) for one in (first.shapes if first else series.run.baselines)]
+    for timing in filter(None, (patch.experiment.verdict.timing for patch in series.kept)):
+        for row, step in zip(rows, timing.shapes, strict=False):
+            row.times[PATCHED] = row.times.get(PATCHED, row.times[ORIGINAL]) / step.speedup
+    return rows

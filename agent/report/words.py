@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 from ratchet.agent.review.series import Series
-from ratchet.agent.run_folder import Run
+from ratchet.agent.run import Run
 from ratchet.memory.records import Reason
 from ratchet.tools.judge.explain import ratio
 
@@ -50,7 +50,7 @@ def tally(reasons: list[tuple[Reason, int]]) -> str:
 
 
 def counts(run: Run) -> str:
-    accepted = f"{run.accepted} of {count(run.iterations, 'attempt')} accepted"
+    accepted = f"{run.accepted} of {count(len(run.experiments), 'attempt')} accepted"
     note = run.note if run.status == "completed" else ""  # any other is a caution
     return f"Run {run.status}: {accepted} in {duration(run.seconds)} ({run.usage}). {note}".strip()
 

@@ -13,7 +13,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from ratchet.agent.run_folder import Run, RunFolder
+from ratchet.agent.run import Run
+from ratchet.agent.run_folder import RunFolder
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.records import Experiment, Hardware, Record, Timing
 from ratchet.tools.target import read_text

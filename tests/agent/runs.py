@@ -5,7 +5,8 @@ import json
 from typer.testing import CliRunner
 
 from ratchet.agent.cli import app
-from ratchet.agent.run_folder import Run, RunFolder, commit_message
+from ratchet.agent.run import Run
+from ratchet.agent.run_folder import RunFolder, commit_message
 from ratchet.memory.records import NumericalError, ShapeTiming, Timing, Verdict
 from ratchet.tools.repository import scratch_repository
 from ratchet.tools.target import load_target
@@ -50,9 +51,8 @@ def make_run(target, runs_dir, steps=STEPS, *, snapshot=True, hardware=None):
             commit = repository.commit(base, {"kernel.py": text})
             win = attempt(number, diff=printable(repository.diff(base, commit)), base_commit=base)
             run.experiments.append(win)
-            run.patches.append(
-                folder.add_patch(number, win.summary, repository.mail(base, commit, commit_message(win)))
-            )
+            run.patches.append(f"patches/{number:04}-step.patch")
+            folder.write(run.patches[-1], repository.mail(base, commit, commit_message(win)))
             base = commit
     run.overall = timing(3.0 ** len(steps))
     folder.save(run)
