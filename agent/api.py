@@ -1,4 +1,4 @@
-"""Ratchet from Python. `run`, `check` and `RatchetError` are public; docs/api.md describes them."""
+"""Ratchet from Python. The names in `__all__` are public, and docs/api.md describes them."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -16,11 +16,23 @@ from ratchet.tools.target import load_target
 from ratchet.tools.text import decode, printable
 from ratchet.tools.verdicts import Verdicts
 
+from .run import Run
+from .runner import start
+from .settings import Settings
 from .view import View
 
-__all__ = ["RatchetError", "Verdict", "check"]
+__all__ = ["RatchetError", "Run", "Verdict", "check", "run"]
 
 PathLike = str | os.PathLike[str]
+
+
+def run(target: PathLike, *, runs_dir: PathLike = "runs", **options: object) -> Run:
+    """Optimises a target, as `ratchet run` does. The options are that command's, as in `max_dollars=5`."""
+    if unknown := options.keys() - Settings.model_fields.keys():
+        raise TypeError(f"run() has no option {unknown.pop()!r}; see `ratchet run --help`")
+    settings = Settings().changed(**options)
+    with View(stderr=True, quiet=True) as view:
+        return start(load_target(Path(target)), settings, Path(runs_dir), view)
 
 
 def check(target: PathLike, *patches: PathLike, device: str | None = None) -> list[Verdict]:

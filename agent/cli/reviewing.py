@@ -1,15 +1,17 @@
-"""Commands for the morning after a run."""
+"""Commands for the morning after a run, and the MCP server."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from .options import Device, Json
+from .options import Device, Json, TargetPath
+from .running import RunsDir
 
 app = typer.Typer()
 
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
+RunDevice = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By default, the run's kind of device.")]
 
 
 @app.command()
@@ -25,7 +27,9 @@ def review(
     run: RunPath,
     approve: Annotated[list[str] | None, typer.Option(metavar="N", help="Approve patch N, or `all`.")] = None,
     reject: Annotated[list[int] | None, typer.Option(metavar="N", help="Reject patch N. Needs --reason.")] = None,
-    reason: Annotated[list[str] | None, typer.Option(help="Why, for later runs. One, or one per --reject.")] = None,
+    reason: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="Why, for later runs. One, or one per --reject.")
+    ] = None,
     shrink: Annotated[
         list[int] | None, typer.Option(metavar="N", help="Look for the smallest part of patch N that keeps its gain.")
     ] = None,
@@ -33,7 +37,7 @@ def review(
         list[int] | None, typer.Option(metavar="N", help="Replace patch N with what --shrink found.")
     ] = None,
     only_list: Annotated[bool, typer.Option("--list", help="Only show how the patches stand.")] = False,
-    device: Device = None,
+    device: RunDevice = None,
     as_json: Json = False,
 ) -> None:
     """Approve, reject or shrink a run's accepted patches.
@@ -54,7 +58,7 @@ def verify(
         list[int] | None, typer.Option(metavar="N", help="Judge patch N on top of those before it. Repeat it for more.")
     ] = None,
     target: Annotated[Path | None, typer.Option(help="Judge on this target's files, not the run's snapshot.")] = None,
-    device: Device = None,
+    device: RunDevice = None,
     as_json: Json = False,
 ) -> None:
     """Judge a run's patches again, here: by default, all together against the original.
@@ -86,3 +90,11 @@ def export(
     from ratchet.agent.commands import shipping
 
     raise typer.Exit(shipping.export(run, squash=squash, branch=branch, output=output, repo=repo, as_json=as_json))
+
+
+@app.command()
+def mcp(target: TargetPath, device: Device = None, runs_dir: RunsDir = Path("runs")) -> None:
+    """Serve the tools and the judge to a coding agent, over standard input and output."""
+    from ratchet.agent.commands import serving
+
+    raise typer.Exit(serving.mcp(target, device=device, runs_dir=runs_dir))

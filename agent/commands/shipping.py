@@ -9,7 +9,7 @@ from pathlib import Path
 from ratchet.agent.report import refresh_reports, summary, words
 from ratchet.agent.review.export import Conflict, as_branch, as_patches, find_checkout
 from ratchet.agent.review.retrial import open_retrial
-from ratchet.agent.review.series import Measurement, Series, open_series
+from ratchet.agent.review.series import Measurement, Patch, Series, open_series
 from ratchet.agent.view import View, harmless
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.records import Hardware, Verdict
@@ -28,7 +28,7 @@ def report(path: Path) -> int:
 
 def verify(path: Path, numbers: list[int], *, target: Path | None, device: str | None, as_json: bool) -> int:
     series = open_series(path)
-    patches = [series.kept_patch(number) for number in numbers]
+    patches: list[Patch | None] = [series.kept_patch(number) for number in numbers]
     if not _ready(series):
         return 1
     verdicts = []
