@@ -1,0 +1,1 @@
+collect_ignore = ["miniature"]

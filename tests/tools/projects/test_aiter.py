@@ -1,0 +1,178 @@
+"""Each of aiter's traps, set by the miniature project, and avoided."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from ratchet.memory.errors import RatchetError
+from ratchet.tools.judge.explain import describe_plan
+from ratchet.tools.judge.judge import judge_at
+from ratchet.tools.projects.adapter import Request
+from ratchet.tools.projects.aiter_modules import Modules
+from ratchet.tools.projects.registry import derive
+from ratchet.tools.projects.shapes import ShapeRequest
+from ratchet.tools.projects.writing import write_target
+from ratchet.tools.rejection import Rejection
+from ratchet.tools.repository import Repository
+from ratchet.tools.sandbox import Sandbox
+from ratchet.tools.target import load_target
+from ratchet.tools.workspace import Workspace
+from tests.support import commit_all, fingerprint, write_files
+
+MINIATURE = Path(__file__).with_name("miniature")
+OPUS, NARROW = "csrc/include/opus/rmsnorm_opus_kernel.hpp", "csrc/kernels/narrow.cu"
+WRAPPER, COMMON, TABLE = "aiter/ops/rmsnorm.py", "csrc/include/common.h", "aiter/configs/tuned.csv"
+TEST = "python op_tests/test_rmsnorm2d.py"
+WRONG = (OPUS, "* weight[c]", "")
+
+
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    """Installed, with the submodule's folder empty, and with settings that each send aiter the wrong way."""
+    root = commit_all(shutil.copytree(MINIATURE, tmp_path / "aiter", ignore=shutil.ignore_patterns("__pycache__")))
+    (root / "3rdparty/composable_kernel").mkdir(parents=True)
+    hostile = {"PYTHONPATH": root, "AITER_META_DIR": root, "AITER_REBUILD": 1, "AITER_LOG_LEVEL": "WARNING"}
+    for name, value in (hostile | {"AITER_JIT_DIR": root / "aiter/jit", "AITER_CONFIG_GEMM": root / TABLE}).items():
+        monkeypatch.setenv(name, str(value))
+    return root
+
+
+@pytest.fixture
+def open_workspace(checkout, tmp_path):
+    def open_(test=TEST):
+        config = f'repo = "{checkout}"\nedit = ["csrc", "aiter"]\ntest = "{test}"\n'
+        target = load_target(write_files(tmp_path / "target", {"ratchet.toml": config, "task.py": ""}))
+        (folder := tmp_path / "work").mkdir()
+        workspace = Workspace(Repository(target, folder / "repository"), folder, dict(os.environ), Sandbox())
+        return workspace, workspace.check_out(workspace.repository.original)
+
+    return open_
+
+
+def edited(repository, path, old, new):
+    text = repository.read(repository.original, path)
+    assert old in text
+    return repository.commit(repository.original, {path: text.replace(old, new)})
+
+
+def built(workspace, tree):
+    workspace.take_log()
+    workspace.test(tree)
+    return set(re.findall(r"start build \[module_(\w+)\]", workspace.take_log()))
+
+
+def test_only_the_modules_that_a_change_reaches_are_rebuilt(checkout, open_workspace):
+    before = fingerprint(checkout)
+    workspace, original = open_workspace()
+    assert built(workspace, original) == {"rmsnorm", "rmsnorm_quant"}
+    reached = {WRAPPER: set(), OPUS: {"rmsnorm"}, NARROW: {"rmsnorm_quant"}, COMMON: {"rmsnorm", "rmsnorm_quant"}}
+    for path, modules in reached.items():
+        tree = workspace.check_out(edited(workspace.repository, path, "\n\n", "\n\n\n"))
+        assert built(workspace, tree) == modules, path
+    with pytest.raises(Rejection, match="logged a failure"):
+        workspace.test(workspace.check_out(edited(workspace.repository, *WRONG)))
+    assert fingerprint(checkout) == before
+
+
+@pytest.mark.parametrize(
+    ("module", "changed", "reached"),
+    [
+        ("module_rmsnorm", "csrc/kernels/common.h", True),  # a new header that shadows the real one
+        ("module_rmsnorm", "aiter/jit/optCompilerConfig.json", True),
+        ("module_rmsnorm", TABLE, False),
+        ("module_generated", TABLE, True),
+        ("module_named_at_run_time", NARROW, True),
+        ("module_generated", "aiter/ops/triton/softmax.py", False),
+    ],
+)
+def test_a_module_is_rebuilt_when_in_doubt(module, changed, reached):
+    assert Modules(MINIATURE).is_reached(module, [changed]) == reached
+
+
+def test_a_killed_build_leaves_nothing_to_wait_for_or_to_reuse(open_workspace):
+    workspace, original = open_workspace()
+    assert workspace.run(original, TEST, seconds=60, env={"MINIATURE_DIES": "1"}).code
+    with pytest.raises(subprocess.TimeoutExpired):  # as aiter would, left to itself
+        subprocess.run([sys.executable, TEST.split()[1]], cwd=original.root, env=original.env, timeout=0.5)
+    Path(original.env["AITER_JIT_DIR"], "module_rmsnorm_quant.so").write_text("cut short")
+    candidate = workspace.check_out(edited(workspace.repository, WRAPPER, "\n\n", "\n\n\n"))
+    assert built(workspace, candidate) == built(workspace, original) == {"rmsnorm", "rmsnorm_quant"}
+
+
+def test_a_filled_submodule_is_used(checkout, open_workspace):
+    header = {"include/ck_tile/core.hpp": "#error the submodule was included\n"}
+    commit_all(write_files(checkout / "3rdparty/composable_kernel", header))
+    workspace, original = open_workspace()
+    with pytest.raises(Rejection):
+        workspace.test(original)
+    assert re.search(r"tree-1/3rdparty/.*the submodule was included", workspace.take_log())
+
+
+def test_each_tree_merges_its_own_tuned_tables(open_workspace):
+    workspace, original = open_workspace()
+    commit = edited(workspace.repository, TABLE, "1.5", "0.5")
+    merge = "python -c 'from aiter.jit.core import tuned_table; print(tuned_table())'"
+    paths = [workspace.run(tree, merge, seconds=60).output.strip() for tree in (original, workspace.check_out(commit))]
+    assert [Path(path).read_text()[-4:] for path in paths] == ["1.5\n", "0.5\n"]
+    assert workspace.repository.changed(original.commit, commit) == [TABLE]
+
+
+def test_a_patch_cannot_silence_the_op_test(open_workspace):
+    workspace, original = open_workspace()
+    workspace.test(original)
+    quiet = edited(workspace.repository, WRAPPER, "WIDE_MODULE =", "raise SystemExit\nWIDE_MODULE =")
+    with pytest.raises(Rejection, match="reports 0 passed checks, and for the original 2"):
+        workspace.test(workspace.check_out(quiet))
+    assert not workspace.notes
+
+
+@pytest.mark.parametrize(("printed", "unverified"), [("3 skipped in 0.1s", True), ("2 passed, 1 skipped in 3s", False)])
+def test_an_op_test_without_a_verdict_is_called_unverified(open_workspace, printed, unverified):
+    workspace, original = open_workspace(f"echo {printed}")
+    workspace.test(original)
+    assert any("unverified" in note for note in workspace.notes) == unverified
+
+
+def test_code_from_another_checkout_is_noticed(checkout, open_workspace):
+    workspace, tree = open_workspace()
+    own, library = {"aiter": f"{tree.root}/aiter/__init__.py"}, f"{tree.env['AITER_JIT_DIR']}/module_rmsnorm.so"
+    assert workspace.adapter.foreign(tree, own, [library, "/usr/lib/libc.so.6"]) is None
+    assert workspace.adapter.foreign(tree, {"aiter.ops": "/opt/aiter/ops.py"}, []) == "/opt/aiter/ops.py"
+    assert workspace.adapter.foreign(tree, own, ["/opt/module_rmsnorm.so"]) == "/opt/module_rmsnorm.so"
+
+
+def opus_target(checkout, folder, cols):
+    blueprint = derive(Request(checkout / OPUS, shapes=ShapeRequest([{"rows": 2, "cols": cols}]), dtype="fp32"))
+    blueprint.config["fixed"] = ["rows"]
+    write_target(blueprint, folder)
+    return load_target(folder)
+
+
+def test_a_sweep_that_misses_the_kernel_is_refused(station, checkout, tmp_path):
+    with pytest.raises(RatchetError, match=r"cols=64, rmsnorm_opus_kernel is never launched, but .*narrow_kernel"):
+        judge_at(station, opus_target(checkout, tmp_path / "target", 64)).__enter__()
+
+
+def test_a_target_from_a_header_is_judged_on_its_own_build(station, checkout, tmp_path):
+    before, target = fingerprint(checkout), opus_target(checkout, tmp_path / "target", 512)
+    assert target.config.edit == [WRAPPER, OPUS, "csrc/kernels/opus_entry.cu"]
+    with judge_at(station, target) as judge:
+        assert "unverified" not in " ".join(describe_plan(judge.plan, judge.hardware))
+        faster, broken, elsewhere = (
+            judge.verdict(lambda repository, edit=edit: edited(repository, *edit))
+            for edit in [
+                (OPUS, "scale = inverse_rms", "if (!c) scale = inverse_rms"),
+                (OPUS, "float scale = 0;", "float scale = missing;"),
+                (WRAPPER, "<= 64", "<= 1 << 30"),
+            ]
+        )
+    assert faster.accepted, faster.detail
+    assert (broken.reason, elsewhere.reason) == ("build_failed", "tampered")
+    assert "was not declared" in broken.detail
+    assert "never launched" in elsewhere.detail
+    assert fingerprint(checkout) == before
