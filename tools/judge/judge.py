@@ -119,7 +119,11 @@ class Judge:
 
     def bench(self, commit: str, activity: str = "timing") -> Timing:
         """One screening pair, whose timed calls are verified. It guides a search, and proves nothing."""
-        return self._summarise(self._with_checker(commit, lambda checker: self._screen(checker, activity)))
+        return self._summarise(self.screen(commit, activity))
+
+    def screen(self, commit: str, activity: str) -> list[Pair]:
+        """The samples behind `bench`."""
+        return self._with_checker(commit, lambda checker: self._screen(checker, activity))
 
     def profile(self, commit: str, shape: int) -> list[KernelRow]:
         def run(tree: Worktree) -> list[KernelRow]:

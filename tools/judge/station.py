@@ -32,7 +32,7 @@ def open_station(
     python: Path, device: str | None, env: Mapping[str, str], progress: Progress, shown: Iterable[Path] = ()
 ) -> Iterator["Station"]:
     """Without a `device`, an idle GPU is taken if there is one. The sandbox never hides `shown`."""
-    device = _parse_device(device)
+    device = parse_device(device)
     with reserve(device, python, env, progress) as chosen, scratch_folder() as folder:
         variables = base_environment(env, chosen)
         sandbox = make_sandbox(python, variables, folder, shown)
@@ -153,7 +153,7 @@ class Station:
         return missed and not self._sandbox.problem and torch_vendor(self.python, self.env) is not None
 
 
-def _parse_device(name: str | None) -> str | None:
+def parse_device(name: str | None) -> str | None:
     if name in (None, "auto"):
         return None
     if not (match := re.fullmatch(r"cpu|(?:cuda|gpu|hip|rocm)(:\d+)?", str(name).lower())):

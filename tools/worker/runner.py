@@ -7,6 +7,7 @@ import torch
 from .caller import Caller
 from .clocks import BATCHES, Batch, GraphBatch
 from .inputs import draw
+from .launches import argument_sizes
 from .profiling import kernel_table, names_run
 from .protocol import Case, Clock, Layouts
 from .task import Task
@@ -65,6 +66,9 @@ class Runner:
 
     def trace(self, case: Case) -> list[str]:
         return sorted(names_run(self._task, case))
+
+    def sizes(self, case: Case) -> dict[str, dict[str, int]]:
+        return argument_sizes(self._task, case)
 
     def meddling(self) -> list[str]:
         return self._watch.findings()
