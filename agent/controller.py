@@ -25,7 +25,7 @@ class Controller:
         try:
             take_turns([self._converse() for _ in range(conversations)], while_idle=bench.meter.check_time)
         except Spent as reason:
-            bench.run.note = str(reason)
+            self._note(reason)
         except RatchetError as error:
             bench.run.status, bench.run.note = "failed", str(error)
         bench.conclude()
@@ -41,7 +41,7 @@ class Controller:
                 if isinstance(proposer, ModelProposer) and not move.own:
                     bench.add_lesson(experiment, (yield from proposer.reflect(experiment, bench.meter)))
         except (Exhausted, Spent) as reason:
-            bench.run.note = str(reason)
+            self._note(reason)
 
     def _iterate(self) -> Steps[tuple[Iteration, Move]]:
         """Ends with a verdict. An interrupted iteration starts again, and costs none."""
@@ -58,3 +58,6 @@ class Controller:
                     raise
                 trouble = self.bench.report_interruption(error)
         raise RatchetError(f"{trouble}\nThat happened {MAX_STARTS} times running.")
+
+    def _note(self, reason: Exhausted | Spent) -> None:
+        self.bench.run.note, self.bench.run.out_of_budget = str(reason), isinstance(reason, Spent)

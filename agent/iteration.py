@@ -27,13 +27,15 @@ class Exhausted(Exception):
     """The proposer has nothing more to try, so the run is complete."""
 
 
-class Interrupted(Exception):
+class Interrupted(RatchetError):
     """The iteration went wrong through no fault of a patch, and starts again."""
 
 
 def is_interruption(error: Exception) -> bool:
     """Whether another start may go better. That holds for a fault in Ratchet too: one odd call must not end a night."""
-    return isinstance(error, HarnessError) or not isinstance(error, Exhausted | Spent | RatchetError | OSError)
+    return isinstance(error, Interrupted | HarnessError) or not isinstance(
+        error, Exhausted | Spent | RatchetError | OSError
+    )
 
 
 @dataclass(eq=False)

@@ -29,6 +29,8 @@ class Run(BaseModel):
     status: Status = "running"
     note: str = ""
     """Why the run ended early, if it did."""
+    out_of_budget: bool = False
+    """It ended for lack of time, money or tokens."""
     setting: Setting | None = None
     preflight: list[str] = []
     usage: Usage = Usage()

@@ -24,7 +24,7 @@ from ratchet.tools.text import encode, printable
 
 from . import first_release
 from .pulse import Pulse, is_live
-from .run import Run as Run
+from .run import Run
 from .settings import Settings
 
 M = TypeVar("M", bound=BaseModel)
@@ -65,10 +65,6 @@ class RunFolder:
         file = self.path / SETTINGS_NAME
         return read_record(file, Settings) if file.exists() else first_release.settings(run)
 
-    def save_settings(self, settings: Settings) -> None:
-        """For the owner's eyes only, since a URL or a command may hold a token."""
-        durable.write(self.path / SETTINGS_NAME, settings.model_dump_json(indent=2).encode(), private=True)
-
     def take_snapshot(self, target: Target) -> None:
         with scratch_repository(target) as repository:
             repository.save(self.path / SNAPSHOT_NAME, self.path.parent.glob(f"*/{SNAPSHOT_NAME}"))
@@ -94,12 +90,18 @@ class RunFolder:
             with contextlib.suppress(FileNotFoundError):
                 (self.path / old).rename(self.path / new)
 
-    def log_error(self, error: Exception) -> str:
-        """Keeps the traceback, and returns a line for the user."""
-        with contextlib.suppress(OSError), (self.path / ERRORS_NAME).open("ab") as log:
-            log.write(encode(redact(f"{datetime.now(UTC):%F %T} UTC\n{''.join(traceback.format_exception(error))}\n")))
-        expected = isinstance(error, RatchetError | OSError) or type(error).__module__.startswith("ratchet.")
-        return printable(redact(str(error) if expected else f"a fault in Ratchet ({error!r}); see {ERRORS_NAME}"))
+
+def save_settings(folder: Path, settings: Settings) -> None:
+    """For the owner's eyes only, since a URL or a command may hold a token."""
+    durable.write(folder / SETTINGS_NAME, settings.model_dump_json(indent=2).encode(), private=True)
+
+
+def log_error(folder: Path, error: Exception) -> str:
+    """Keeps the traceback, and returns a line for the user."""
+    with contextlib.suppress(OSError), (folder / ERRORS_NAME).open("ab") as log:
+        log.write(encode(redact(f"{datetime.now(UTC):%F %T} UTC\n{''.join(traceback.format_exception(error))}\n")))
+    expected = isinstance(error, RatchetError | OSError) or type(error).__module__.startswith("ratchet.")
+    return printable(redact(str(error) if expected else f"a fault in Ratchet ({error!r}); see {ERRORS_NAME}"))
 
 
 def read_record(file: Path, kind: type[M]) -> M:

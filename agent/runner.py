@@ -24,7 +24,7 @@ from .proposers.tuner import TunerProposer
 from .pulse import claim
 from .report import summary, write_reports
 from .run import Run
-from .run_folder import RunFolder
+from .run_folder import RunFolder, log_error, save_settings
 from .settings import Settings
 from .strategy import Search
 from .view import View
@@ -46,15 +46,16 @@ def start(target: Target, settings: Settings, runs_dir: Path, view: View, propos
         raise
 
 
-def new_run(target: Target, settings: Settings, runs_dir: Path) -> RunFolder:
+def new_run(target: Target, settings: Settings, runs_dir: Path, campaign: str | None = None) -> RunFolder:
     folder = RunFolder.create(runs_dir, target.name)
     try:
         folder.take_snapshot(target)
-        folder.save_settings(settings)
+        save_settings(folder.path, settings)
         folder.save(
             Run(
                 run_dir=folder.path,
                 target=target.folder,
+                campaign=campaign,
                 proposer=settings.model,
                 planned_iterations=settings.iterations,
             )
@@ -74,8 +75,9 @@ def carry_on(folder: RunFolder, view: View, proposer: Proposer | None = None, se
         journal = Journal(folder, run, history)
         journal.recover()
         snapshot = folder.snapshot(run)
-        folder.save_settings(settings)
-        run.status, run.note, run.proposer, run.planned_iterations = "running", "", proposer.name, settings.iterations
+        save_settings(folder.path, settings)
+        run.status, run.note, run.out_of_budget = "running", "", False
+        run.proposer, run.planned_iterations = proposer.name, settings.iterations
         try:
             with Meter(folder, run, settings, lambda: view.activity) as meter, ExitStack() as stack:
                 folder.save(run)
@@ -90,7 +92,7 @@ def carry_on(folder: RunFolder, view: View, proposer: Proposer | None = None, se
             if run.status == "running":
                 run.status, run.note = "stopped", "Stopped on request."
         except Exception as error:
-            run.status, run.note = "failed", folder.log_error(error)
+            run.status, run.note = "failed", log_error(folder.path, error)
             if isinstance(error, PreflightFailed):
                 raise
         finally:
@@ -132,4 +134,4 @@ def _write_end(folder: RunFolder, run: Run, journal: Journal, view: View) -> Non
         try:
             step()
         except Exception as error:
-            view.say(f"The run's folder is behind, until a resume: {folder.log_error(error)}")
+            view.say(f"The run's folder is behind, until a resume: {log_error(folder.path, error)}")

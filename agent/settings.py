@@ -36,6 +36,9 @@ class Settings(Record):
     run_imported: bool = False
     past_roofline: bool = False
     device: str | None = None
+    runs_per_device: PositiveInt = 2
+    ray_address: str | None = None
+    """These two are for campaigns, whose `device` may list several."""
     on_end: str | None = None
 
     @field_validator("model")
@@ -58,6 +61,10 @@ class Settings(Record):
         if (settings.input_price is None) != (settings.output_price is None):
             raise RatchetError("give both --input-price and --output-price, in dollars for a million tokens")
         return settings
+
+    def for_member(self, device: str | None) -> Self:
+        """For one of a campaign's runs."""
+        return self.changed(device=device, ray_address=None, on_end=None)
 
     def over_budget(self, seconds: float, usage: Usage) -> str | None:
         """Names the limit that this much time or usage would reach."""

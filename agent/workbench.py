@@ -23,7 +23,7 @@ from .journal import Journal
 from .meter import Meter
 from .report import write_reports
 from .run import Run
-from .run_folder import RunFolder, iteration_name
+from .run_folder import RunFolder, iteration_name, log_error
 from .strategy import Move, Search, Strategy
 from .view import View
 
@@ -103,7 +103,7 @@ class Workbench:
             self._folder.save(self.run)
 
     def report_interruption(self, error: Exception) -> str:
-        self._view.say(trouble := f"An iteration was interrupted: {self._folder.log_error(error)}")
+        self._view.say(trouble := f"An iteration was interrupted: {log_error(self._folder.path, error)}")
         return trouble
 
     def conclude(self) -> None:
@@ -149,7 +149,7 @@ class Workbench:
             try:
                 fields[name] = redact(look())
             except Exception as error:
-                self._folder.log_error(error)
+                log_error(self._folder.path, error)
         return fields
 
     def _take_next_number(self, iteration: Iteration) -> None:

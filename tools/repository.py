@@ -5,7 +5,6 @@ The user's folder is only ever read. Drafts are made and read through git alone,
 
 import re
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
@@ -16,6 +15,7 @@ from ratchet.memory.errors import RatchetError
 from . import durable
 from .git import git
 from .rejection import HarnessError, Rejection
+from .scratch import scratch_folder
 from .snapshot import Manifest, Snapshot, link_twin, pack_path
 from .target import Target
 from .text import encode
@@ -227,8 +227,8 @@ class Repository:
 @contextmanager
 def scratch_repository(target: Target, snapshot: Snapshot | None = None) -> Iterator[Repository]:
     """For work on commits that needs no judge."""
-    with tempfile.TemporaryDirectory(prefix="ratchet-") as folder:
-        yield Repository(target, Path(folder) / "repository", snapshot)
+    with scratch_folder() as folder:
+        yield Repository(target, folder / "repository", snapshot)
 
 
 def _prefix(folder: Path) -> str:

@@ -1,4 +1,4 @@
-"""Commands that start, resume and list runs."""
+"""Commands that start, resume and list runs and campaigns."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -27,6 +27,8 @@ Conversations = Annotated[int | None, typer.Option(min=1, max=64, help="How many
 Cold = Annotated[bool | None, typer.Option("--cold", help="Take no patch, setting or verdict from earlier runs.")]
 RunImported = Annotated[bool | None, typer.Option("--run-imported", help="Let the warm start run imported patches.")]
 PastRoofline = Annotated[bool | None, typer.Option("--past-roofline", help="Carry on at the roofline.")]
+RunsPerDevice = Annotated[int | None, typer.Option(min=1, help="A campaign's runs that share a device. By default, 2.")]
+RayAddress = Annotated[str | None, typer.Option(help="Run a campaign on this Ray cluster: auto or HOST:PORT.")]
 OnEnd = Annotated[str | None, typer.Option(envvar="RATCHET_ON_END", help="A shell command to run at the end.")]
 RunsDir = Annotated[Path, typer.Option(file_okay=False, help="The folder that holds runs.")]
 
@@ -63,6 +65,41 @@ def run(
 
 
 @app.command()
+def campaign(
+    context: typer.Context,
+    targets: Annotated[list[Path], typer.Argument(metavar="TARGET...", help="Folders with a ratchet.toml.")],
+    model: Model = None,
+    api_base: ApiBase = None,
+    fallback_model: Fallback = None,
+    fallback_api_base: FallbackApiBase = None,
+    model_timeout: Timeout = None,
+    input_price: InputPrice = None,
+    output_price: OutputPrice = None,
+    iterations: Iterations = None,
+    max_hours: Hours = None,
+    max_dollars: Dollars = None,
+    max_tokens: Tokens = None,
+    max_calls: Calls = None,
+    conversations: Conversations = None,
+    cold: Cold = None,
+    run_imported: RunImported = None,
+    past_roofline: PastRoofline = None,
+    device: Annotated[
+        str | None, typer.Option(help="Devices, as in cuda:0,cuda:2. By default, every idle GPU.")
+    ] = None,
+    runs_per_device: RunsPerDevice = None,
+    ray_address: RayAddress = None,
+    on_end: OnEnd = None,
+    runs_dir: RunsDir = Path("runs"),
+    as_json: Json = False,
+) -> None:
+    """Optimise many targets. Hours, dollars and tokens are one budget for all; other options hold for each."""
+    from ratchet.agent.commands import campaigns
+
+    raise typer.Exit(campaigns.start(targets, _settings(context), runs_dir=runs_dir, as_json=as_json))
+
+
+@app.command()
 def resume(
     context: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a run or a campaign.")],
@@ -83,13 +120,16 @@ def resume(
     run_imported: RunImported = None,
     past_roofline: PastRoofline = None,
     device: Device = None,
+    runs_per_device: RunsPerDevice = None,
+    ray_address: RayAddress = None,
     on_end: Annotated[str | None, typer.Option(help="A shell command to run at the end.")] = None,
     as_json: Json = False,
 ) -> None:
     """Carry on after a crash or a stop. Options keep their values unless given; a budget counts from the start."""
-    from ratchet.agent.commands import running
+    from ratchet.agent.commands import campaigns, running
 
-    raise typer.Exit(running.resume(folder, _settings(context), as_json=as_json))
+    command = campaigns if campaigns.is_campaign(folder) else running
+    raise typer.Exit(command.resume(folder, _settings(context), as_json=as_json))
 
 
 @app.command()

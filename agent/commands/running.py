@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ratchet.agent.report import summary
-from ratchet.agent.run import Run
+from ratchet.agent.run import Run, Status
 from ratchet.agent.run_folder import RunFolder
 from ratchet.agent.runner import carry_on, start
 from ratchet.agent.settings import Settings
@@ -25,7 +25,7 @@ def run(path: Path, options: dict[str, Any], *, runs_dir: Path, as_json: bool) -
     stop_on_signals()
     with View(stderr=as_json) as view:
         state = start(target, settings, runs_dir, view)
-    return _finish(state, as_json)
+    return _finish_run(state, as_json)
 
 
 def resume(path: Path, options: dict[str, Any], *, as_json: bool) -> int:
@@ -38,7 +38,7 @@ def resume(path: Path, options: dict[str, Any], *, as_json: bool) -> int:
         stop_on_signals()
         with View(stderr=as_json) as view:
             state = carry_on(folder, view, settings=settings.changed(**options))
-    return _finish(state, as_json)
+    return _finish_run(state, as_json)
 
 
 def stop_on_signals() -> None:
@@ -56,12 +56,14 @@ def stop_on_signals() -> None:
             signal.signal(number, stop)
 
 
-def show(text: str) -> None:
+def finish(folder: Path, status: Status, text: str, as_json: bool) -> int:
+    if status != "completed" and not as_json:
+        text += f"\nTo carry on: ratchet resume {shlex.quote(str(folder))}"
     with contextlib.suppress(OSError):  # the terminal may be gone, and the exit code still matters
         print(harmless(text), flush=True)
+    return EXIT_CODES[status]
 
 
-def _finish(state: Run, as_json: bool) -> int:
-    resuming = "" if state.status == "completed" else f"\nTo carry on: ratchet resume {shlex.quote(str(state.run_dir))}"
-    show(state.model_dump_json(exclude={"experiments"}) if as_json else summary(state) + resuming)
-    return EXIT_CODES[state.status]
+def _finish_run(run: Run, as_json: bool) -> int:
+    text = run.model_dump_json(exclude={"experiments"}) if as_json else summary(run)
+    return finish(run.run_dir, run.status, text, as_json)

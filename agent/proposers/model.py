@@ -25,16 +25,16 @@ MAX_USELESS_REPLIES = 4  # in a row
 class ModelProposer:
     def __init__(self, models: Failover, max_calls: int) -> None:
         self.name = models.first.model
-        self._models, self._max_calls = models, max_calls
+        self.models, self._max_calls = models, max_calls
         self._tools = [{"type": "function", "function": tool.schema()} for tool in TOOLS.values()]
 
     def check(self, run: Run, meter: Meter, progress: Progress) -> Steps[None]:
         """For before preflight, whose builds can take long."""
-        run.usage = self._models.first.priced(run.usage)  # a resume may bring prices that the start lacked
+        run.usage = self.models.first.priced(run.usage)  # a resume may bring prices that the start lacked
         proven = bool(run.usage.input_tokens or run.campaign)
         progress(f"trying {self.name}")
         with contextlib.suppress(Spent):
-            yield from meter.request(lambda: (None, self._models.check(progress, proven=proven)))
+            yield from meter.request(lambda: (None, self.models.check(progress, proven=proven)))
 
     def propose(self, iteration: Iteration) -> Steps[None]:
         try:
@@ -50,13 +50,13 @@ class ModelProposer:
     def reflect(self, experiment: Experiment, meter: Meter) -> Steps[str]:
         """The model's lesson from a verdict, if it gives one at the first asking."""
         try:
-            reply, _ = yield from meter.request(lambda: self._models.ask_once(lessons.request(experiment)))
-        except (Spent, RatchetError, Interrupted, ContextFull):
+            reply, _ = yield from meter.request(lambda: self.models.ask_once(lessons.request(experiment)))
+        except (Spent, RatchetError, ContextFull):
             return ""
         return lessons.lesson_in(reply)
 
     def close(self) -> None:
-        self._models.close()
+        self.models.close()
 
     def _converse(self, iteration: Iteration) -> Steps[None]:
         messages: list[Message] = [
@@ -81,7 +81,7 @@ class ModelProposer:
         while True:
             try:
                 reply, usage = yield from iteration.meter.request(
-                    lambda: self._models.complete(messages, self._tools, iteration.progress)
+                    lambda: self.models.complete(messages, self._tools, iteration.progress)
                 )
             except ContextFull:
                 if not shorten(messages):
