@@ -61,3 +61,15 @@ def init(
             as_json=as_json,
         )
     )
+
+
+@app.command()
+def tuning(
+    target: Annotated[Path | None, typer.Argument(metavar="[TARGET]", help="By default, every operator.")] = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Export the rows, with their provenance, as CSV.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show the best knobs that the tuner has measured, by operator, shape, type and device."""
+    from ratchet.agent.commands import tuning
+
+    raise typer.Exit(tuning.show(target, as_csv=as_csv, as_json=as_json))

@@ -41,6 +41,9 @@ class Knob:
     declared: bool
 
 
+Setting = dict[Knob, int]
+
+
 def find_knobs(
     files: Mapping[str, str], declared: Mapping[str, list[int]], *, used: Collection[str], amd: bool
 ) -> list[Knob]:
@@ -49,7 +52,7 @@ def find_knobs(
     kernels = _plain_kernels(modules.values())
     groups: dict[tuple[str, int], list[Site]] = {}
     for path, text in files.items():
-        sites, skipped = list(_literals(path, text, declared)), set[int]()
+        sites, skipped = list(literals(path, text, declared)), set[int]()
         if module := modules.get(path):
             sites += _launch_options(path, text, module, kernels, LAUNCH_DEFAULTS["amd" if amd else "nvidia"])
             skipped = unused_lines(module, used) | _autotuned_lines(module)
@@ -71,7 +74,11 @@ def find_knobs(
 
 def rewrite(files: Mapping[str, str], setting: Mapping[Knob, int]) -> dict[str, str]:
     """The files that change, with their new contents."""
-    edits = [(site, value) for knob, value in setting.items() if value != knob.current for site in knob.sites]
+    changes = {knob: value for knob, value in setting.items() if value != knob.current}
+    return splice(files, [(site, str(value)) for knob, value in changes.items() for site in knob.sites])
+
+
+def splice(files: Mapping[str, str], edits: list[tuple[Site, str]]) -> dict[str, str]:
     changed: dict[str, str] = {}
     for site, value in sorted(edits, key=lambda edit: (edit[0].start, edit[0].end), reverse=True):
         text = changed.get(site.path, files[site.path])
@@ -79,7 +86,13 @@ def rewrite(files: Mapping[str, str], setting: Mapping[Knob, int]) -> dict[str, 
     return changed
 
 
-def _literals(path: str, text: str, declared: Collection[str]) -> Iterator[Site]:
+def offset(text: str, line: int, column: int) -> int:
+    """Python's parser counts lines from 1, and columns in bytes."""
+    lines = text.split("\n", line)
+    return sum(map(len, lines[: line - 1])) + line - 1 + len(lines[line - 1].encode()[:column].decode(errors="ignore"))
+
+
+def literals(path: str, text: str, declared: Collection[str]) -> Iterator[Site]:
     for pattern in (DEFINE, BINDING):
         for match in pattern.finditer(text):
             name, lead = match["name"], text[text.rfind("\n", 0, match.start()) + 1 : match.start()]
@@ -117,7 +130,7 @@ def _launch_options(
             continue
         last = max(arguments, key=lambda node: (node.lineno, node.col_offset))
         row = (last.end_lineno or last.lineno) - 1
-        at = sum(map(len, lines[:row])) + len(lines[row].encode()[: last.end_col_offset].decode())
+        at = offset(text, row + 1, last.end_col_offset or 0)
         if not re.match(r"\s*(,|\)(?!\s*[,)]))", text[at:]):  # the last argument is in brackets of its own
             continue
         alone = not lines[last.lineno - 1][: last.col_offset].strip()

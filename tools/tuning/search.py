@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
-from .knobs import Knob
+from .knobs import Knob, Setting
 
-Setting = dict[Knob, int]
 Measure = Callable[[Setting], float | None]
 """A setting's speedup: 0 if it fails, and None once no more can be measured."""
 
@@ -12,9 +11,9 @@ PATIENCE = 2  # steps without a gain, since one may be noise or a plateau
 CLEARLY_WORSE = 0.9
 
 
-def descend(knobs: list[Knob], measure: Measure, margin: float) -> Setting:
+def descend(knobs: list[Knob], measure: Measure, margin: float, start: Setting | None = None) -> Setting:
     """Walks each knob up, or else down, while that gains more than `margin`, and repeats until nothing does."""
-    best = {knob: knob.current for knob in knobs}
+    best = {knob: knob.current for knob in knobs} | (start or {})
     score = measure(best) or 0.0
 
     def walk(knob: Knob, values: Iterable[int]) -> bool:

@@ -1,19 +1,25 @@
-"""Runs the search against the judge's screen, and remembers every setting that it has measured."""
+"""Looks for the fastest setting of a commit's knobs: one for all shapes, and failing that, one for each range."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from ratchet.memory.records import Timing
-from ratchet.tools.commands import COMPILER_ERROR
-from ratchet.tools.judge.explain import by_shape
 from ratchet.tools.judge.judge import Judge
-from ratchet.tools.judge.rule import regressed
-from ratchet.tools.rejection import Rejection
+from ratchet.tools.judge.oracle import new_seed
+from ratchet.tools.judge.rig import blame_candidate
+from ratchet.tools.worker.protocol import Case
+from ratchet.tools.worktree import Worktree
 
-from .knobs import Knob, find_knobs, rewrite
-from .search import Setting, descend
+from .by_shape import Dispatch, Sizes, describe_ranges, split, swept_key
+from .knobs import Knob, Setting, find_knobs, rewrite
+from .search import descend
+from .trials import Screenings, Trials, describe, screening_key
 
 MAX_MARGIN = 0.05
+
+Hints = Callable[[], list[dict[str, int]]]
+"""Settings to try first, by the knobs' names."""
 
 
 @dataclass
@@ -30,68 +36,72 @@ class Tuning:
 
 
 class Tuner:
-    def __init__(self, judge: Judge) -> None:
-        self._judge, self._repository = judge, judge.repository
-        self._scores: dict[tuple[str, str], float] = {}
+    def __init__(self, judge: Judge, hints: Hints = list) -> None:
+        self._judge, self._hints = judge, hints
+        self._screenings: Screenings = {}
 
     def knobs(self, commit: str, declared: Mapping[str, list[int]]) -> list[Knob]:
         judge = self._judge
-        files, amd = self._repository.editable(commit), "hip" in judge.hardware.toolchain
+        files, amd = judge.repository.editable(commit), "hip" in judge.hardware.toolchain
         return find_knobs(files, declared, used=judge.names_in_use(commit), amd=amd)
 
     def tune(self, commit: str, knobs: list[Knob], trials: int) -> Tuning:
-        judge, files, tuning = self._judge, self._repository.editable(commit), Tuning(commit, knobs)
-        margin = max(judge.target.config.min_gain, min(judge.plan.detectable_gain / 2, MAX_MARGIN))
-
-        def build(setting: Setting) -> str:
-            return self._repository.commit(commit, rewrite(files, setting))
-
-        def measure(setting: Setting) -> float | None:
-            candidate = build(setting)
-            if not self._repository.changed(judge.incumbent, candidate):
-                return 1.0
-            if self._key(candidate) not in self._scores:
-                if len(tuning.trials) >= trials:
-                    tuning.exhausted = False
-                    return None
-                self._try(candidate, _describe(setting), tuning)
-            return self._scores[self._key(candidate)]
-
-        to_beat = (measure({}) or 0) * (1 + margin)
-        while rewrite(files, best := descend(knobs, measure, margin)):
-            # The best of many noisy trials flatters itself, and a trial sees only the visible shapes.
-            candidate = build(best)
-            timing = self._try(candidate, f"{_describe(best)}, again", tuning, in_full=True)
-            if self._scores[self._key(candidate)] > to_beat or not self._repository.changed(judge.incumbent, candidate):
-                tuning.commit, tuning.changes, tuning.timing = candidate, _describe(best), timing
-                break
-            self.rule_out(candidate)
+        search = Trials(self._judge, commit, knobs, self._screenings, trials)
+        tuning = Tuning(commit, knobs, trials=search.log)
+        self._for_all_shapes(search, tuning)
+        if not (tuning.changes or search.ran_out):
+            self._by_shape(search, tuning)
+        tuning.exhausted = not search.ran_out
         return tuning
 
     def rule_out(self, commit: str) -> None:
-        self._scores[self._key(commit)] = 0.0
+        self._screenings[screening_key(self._judge, commit)] = []
 
-    def _try(self, commit: str, label: str, tuning: Tuning, *, in_full: bool = False) -> Timing | None:
-        """A setting that clearly loses on a shape scores as that shape does, since the judge would reject it."""
-        try:
-            if in_full:
-                self._judge.test(commit)
-            timing = self._judge.bench(commit, f"tuning: {label}")
-        except Rejection as rejection:
-            self.rule_out(commit)
-            lines = str(rejection).splitlines()
-            tuning.trials.append(
-                f"{label}: {rejection.reason}: {next(filter(COMPILER_ERROR.search, lines), lines[0])[:160]}"
-            )
-            return None
-        self._scores[self._key(commit)] = min([timing.speedup, *(shape.speedup for shape in regressed(timing))])
-        tuning.trials.append(f"{label}: {timing.speedup:.3f}x, {by_shape(timing)}")
-        return timing
+    @property
+    def _margin(self) -> float:
+        return max(self._judge.target.config.min_gain, min(self._judge.plan.detectable_gain / 2, MAX_MARGIN))
 
-    def _key(self, commit: str) -> tuple[str, str]:
-        return self._judge.incumbent, self._repository.content_id(commit)
+    def _for_all_shapes(self, search: Trials, tuning: Tuning) -> None:
+        to_beat = (search.measure({}) or 0) * (1 + self._margin)
+        hints = [_as_setting(hint, tuning.knobs) for hint in self._hints()] if tuning.knobs else []
+        while True:
+            better = [hint for hint in hints if (search.measure(hint) or 0) > to_beat]
+            start = max(better, key=lambda hint: search.measure(hint) or 0, default=None)
+            best = descend(tuning.knobs, search.measure, self._margin, start)
+            if not (changes := rewrite(search.files, best)):
+                return
+            if confirmed := search.confirm(changes, describe(best), to_beat, best):
+                (tuning.commit, tuning.timing), tuning.changes = confirmed, describe(best)
+                return
+
+    def _by_shape(self, search: Trials, tuning: Tuning) -> None:
+        """It costs trials only where some setting has clearly won on some shape."""
+        plan, margin = self._judge.plan, self._margin
+        if not ((overall := search.measure({})) and (swept := swept_key(plan.shapes))):
+            return
+        (key, sizes), (_, now) = swept, search.measured[0]
+        wanting = [i for i in range(len(now)) if any(s[i] > now[i] * (1 + 2 * margin) for _, s in search.measured)]
+        if not wanting:
+            return
+        dispatch = Dispatch(search.files, key, sizes, self._judge.with_tree(search.base, self._sizes))
+        free = [knob for knob in tuning.knobs if dispatch.can_pick(knob)]
+        for shape in {extreme(wanting, key=sizes.__getitem__) for extreme in (min, max)}:
+            descend(free, partial(search.measure, shape=shape), margin)
+        usable = [one for one in search.measured if all(k in free or v == k.current for k, v in one[0].items())]
+        if not search.ran_out and len(ranges := split(sizes, plan.weights, usable, margin)) > 1:
+            label = describe_ranges(key, ranges)
+            if confirmed := search.confirm(dispatch.rewrite(ranges), label, overall * (1 + margin)):
+                (tuning.commit, tuning.timing), tuning.changes = confirmed, label
+
+    def _sizes(self, tree: Worktree) -> Sizes:
+        judge, shapes = self._judge, range(len(self._judge.plan.shapes))
+        if judge.target.config.bench:
+            return [{} for _ in shapes]
+        with judge.station.hold(alone=False), judge.rig.worker(tree, blame_candidate) as worker:
+            return [worker.ask("sizes", dict[str, dict[str, int]], case=Case(shape, new_seed())) for shape in shapes]
 
 
-def _describe(setting: Setting) -> str:
-    changes = [f"{knob.name}={value}" for knob, value in setting.items() if value != knob.current]
-    return " ".join(changes) or "the draft as it is"
+def _as_setting(hint: dict[str, int], knobs: list[Knob]) -> Setting:
+    values = {name.lower(): value for name, value in hint.items()}
+    named = {knob: values[knob.name.lower()] for knob in knobs if knob.name.lower() in values}
+    return {knob: value for knob, value in named.items() if value in knob.values or not knob.declared}

@@ -1,0 +1,127 @@
+import csv
+import io
+import json
+import sqlite3
+
+import pytest
+
+from ratchet.agent.commands.tuning import show
+from ratchet.memory.errors import RatchetError
+from ratchet.memory.tuning import Measurement, TuningTable, best_rows
+from ratchet.tools.judge.judge import judge_at
+from ratchet.tools.target import load_target
+from ratchet.tools.tuning import provenance
+from ratchet.tools.tuning.by_shape import Dispatch, Range, split
+from ratchet.tools.tuning.knobs import find_knobs
+from ratchet.tools.tuning.tuner import Tuner
+from tests.support import TASK
+
+# Few rows want a block of 16 and many want 64, so no single setting beats 32.
+KERNEL = """\
+import time
+
+import torch
+
+BLOCK = 32
+
+
+def wave(x):
+    best = 16 if len(x) < 30 else 64
+    end = time.thread_time() + {1: 1e-4, 2: 5e-4}.get(max(BLOCK / best, best / BLOCK), 3e-3)
+    while time.thread_time() < end:
+        pass
+    return torch.sin(x) * 2
+"""
+FILES = {
+    "kernel.py": KERNEL,
+    "task.py": TASK.replace('[{"rows": 64, "cols": 512}]', '[{"rows": 4, "cols": 8}, {"rows": 64, "cols": 8}]'),
+    "ratchet.toml": 'edit = ["kernel.py"]\nfixed = ["cols"]\nknobs = { BLOCK = [16, 32, 64] }\n',
+}
+
+
+def test_knobs_are_picked_by_shape_and_kept_with_their_provenance(station, make_target, capsys, monkeypatch):
+    folder = make_target(FILES)
+    with judge_at(station, load_target(folder)) as judge:
+        tuner = Tuner(judge, lambda: [{"block": 16}, {"BLOCK": 7}])
+        tuning = tuner.tune(judge.incumbent, tuner.knobs(judge.incumbent, judge.target.config.knobs), 10)
+        patched = judge.repository.read(tuning.commit, "kernel.py")
+    assert [trial.partition(":")[0] for trial in tuning.trials] == ["BLOCK=16", "BLOCK=64", tuning.changes]
+    assert tuning.changes == "BLOCK=16 up to rows=4, and BLOCK=64 beyond"
+    assert "BLOCK = 64" in patched and "best / (16 if x.shape[0] <= 4 else BLOCK)" in patched
+    assert all(shape.speedup > 1.5 for shape in tuning.timing.shapes)
+
+    def table(**options):
+        show(folder, **{"as_csv": False, "as_json": False} | options)
+        return capsys.readouterr().out
+
+    toolchain = dict(station.hardware.toolchain)
+    monkeypatch.setattr(provenance, "_toolchain", lambda _: toolchain)
+    rows = json.loads(table(as_json=True))
+    assert [(row["shape"]["rows"], row["knobs"], row["stale"]) for row in rows] == [
+        (4, {"BLOCK": 16}, ""),
+        (64, {"BLOCK": 64}, ""),
+    ]
+    assert (rows[0]["arch"], rows[0]["dtypes"], rows[0]["toolchain"]) == (station.hardware.arch, ["float32"], toolchain)
+    assert min(rows[0]["samples_us"]) > 100
+    assert [row["knobs"] for row in csv.DictReader(io.StringIO(table(as_csv=True)))] == ["BLOCK=16", "BLOCK=64"]
+    (folder / "kernel.py").write_text(KERNEL.replace("= 32", "= 64"))
+    assert "STALE" not in table()
+    toolchain["torch"] = "99"
+    assert table().count("STALE: torch is now 99") == 2
+    (folder / "kernel.py").write_text(KERNEL.replace("< 30", "< 40"))
+    assert table().count("STALE: the source differs") == 2
+
+
+def measured(block, us, **changes):
+    fields = {"operator": "op", "shape": {"n": 1}, "dtypes": [], "arch": "gfx942", "compute_units": 304, "device": ""}
+    fields |= {"checked": "visible", "clock": "graph", "samples_us": [us], "source_hash": "new", "sources": []}
+    fields |= {"base_commit": "", "toolchain": {}, "target": "", "command": ""}
+    return Measurement(knobs={"BLOCK": block}, us=us, **fields | changes)
+
+
+def test_the_best_row_is_neither_lucky_nor_wrong_nor_old():
+    measurements = [
+        *(measured(1, us) for us in (1, 9, 9)),
+        *(measured(2, 2), measured(2, 2, shape={"n": 2}, checked="failed")),
+        *(measured(3, 5), measured(3, 6, checked="all")),
+        measured(4, 0.1, source_hash="old"),
+        measured(5, 7, source_hash="old", compute_units=80),
+    ]
+    rows = best_rows(measurements, lambda one: "changed" * (one.source_hash == "old"))
+    assert [(row.compute_units, row.knobs["BLOCK"], row.checked, row.samples_us, row.stale) for row in rows] == [
+        (80, 5, "visible", [7], "changed"),
+        (304, 3, "all", [5, 6], ""),
+    ]
+
+
+def test_a_table_that_cannot_be_used_is_explained(home):
+    table = TuningTable(home)
+    table.add([one := measured(1, 1)])
+    assert (table.measurements("op"), table.measurements("other")) == ([one], [])
+    with sqlite3.connect(table.path) as database:
+        database.execute("PRAGMA user_version = 2")
+    with pytest.raises(RatchetError, match="newer Ratchet"):
+        table.measurements()
+    table.path.write_text("not a database" * 100)
+    with pytest.raises(RatchetError, match="move it away"):
+        table.measurements()
+
+
+def test_a_further_range_must_earn_the_margin():
+    settings = [("a", [1.0, 1.0, 1.0, 1.0]), ("b", [2.0, 1.5, 0.5, 0.5]), ("c", [0.5, 0.5, 0.5, 1.02])]
+    assert split([1, 2, 4, 8], [1] * 4, settings, 0.01) == [Range(2, "b"), Range(8, "a")]
+
+
+def test_a_choice_is_written_as_the_code_there_can_say_it():
+    files = {
+        "k.cpp": "#define TILE 16\nconstexpr int kWidth = 4;\nvoid f(int rows) {}\n",
+        "k.py": "@triton.jit\ndef k(x):\n    tl.range(4, num_stages=2)\n\ndef f(y, n):  # é\n    k[(1,)](y)\n",
+    }
+    knobs = {(k.name, k.current): k for k in find_knobs(files, {}, used={"f", "k"}, amd=False)}
+    dispatch = Dispatch(files, "rows", [1, 8, 64], [{"f": {"n": 5, "y.shape[1]": rows}} for rows in (1, 8, 64)])
+    assert {key for key, knob in knobs.items() if not dispatch.can_pick(knob)} == {("kWidth", 4), ("num_stages", 2)}
+    tile, warps = knobs["TILE", 16], knobs["num_warps", 4]
+    ranges = [Range(1, {tile: 4, warps: 8}), Range(8, {tile: 8, warps: 8}), Range(64, {tile: 16, warps: 4})]
+    written = dispatch.rewrite(ranges)
+    assert "#define TILE (rows <= 1 ? 4 : rows <= 8 ? 8 : 16)\n" in written["k.cpp"]
+    assert "k[(1,)](y, num_warps=(8 if y.shape[1] <= 8 else 4))" in written["k.py"]
