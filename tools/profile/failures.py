@@ -7,7 +7,8 @@ from ratchet.tools.commands import last_lines
 SAME_RELEASE = "analyze the workload with the release that profiled it, or profile again"
 MENDS = {
     r"ERR_NVGPUCTRPERM": "this user may not read the GPU's counters; an administrator can allow it by loading the "
-    "driver with NVreg_RestrictProfilingToAdminUsers=0, or by giving the container CAP_SYS_ADMIN",
+    "driver with NVreg_RestrictProfilingToAdminUsers=0, or by giving the container CAP_SYS_ADMIN. "
+    "The sandbox drops that right, so an administrator's own run needs RATCHET_SANDBOX=off",
     r"driver resource was unavailable": "another program holds the GPU's counters; its owner can pause it",
     r"en_US\.UTF-8": "it needs the en_US.UTF-8 locale; install it, as with `locale-gen en_US.UTF-8`",
     r"Invalid directory": "the workload folder does not exist; give -p the folder that holds sysinfo.csv",

@@ -13,7 +13,7 @@ from .analysis import Analysis, Kernel, Metric
 from .findings import LAUNCH_NS, Gauge, cite, finding, too_little
 from .kernels import FRAMEWORK, hot, listing, tally
 from .replay import CALLS, WARM_UPS, NoKernels, Replay, measured_calls
-from .sheets import RESAVE, Row, Sheet, read_output, read_sheet, refuse_rounded
+from .sheets import RESAVE, Row, Sheet, key, read_output, read_sheet, refuse_rounded
 
 STATISTICS = {
     "calls": "Calls",
@@ -24,7 +24,7 @@ STATISTICS = {
     "max_ns": "MaxNs",
     "stddev_ns": "StdDev",
 }
-RESOURCES = re.compile(r"\w+_(Size(_[XYZ])?|Count)", re.IGNORECASE)
+RESOURCES = re.compile(r".+(size[xyz]?|count)")
 DOMAIN = re.compile(r"(KERNEL|MEMORY|SCRATCH|HIP|HSA|MARKER|RCCL)_[A-Z_]+|(hip[A-Z]|__hip[A-Z]|hsa_)\w+")
 FEWEST_CUS = 104  # of the Instinct GPUs since MI200, unpartitioned
 
@@ -41,7 +41,7 @@ def read(path: Path) -> Analysis | None:
         return _read_folder(path)
     if launches := _read_trace(path):
         return _analyse_trace(launches, _read_gpu(_sibling(path, "agent_info")))
-    if sheet := read_sheet(path, "Name", "Calls", "TotalDurationNs"):
+    if sheet := read_sheet(path, "Calls", "TotalDurationNs"):
         return _analyse_statistics(sheet, path)
     if system := _read_gpu(path):
         diagnosis = too_little("this describes the devices, and no kernel", "Give the kernel trace from beside it.")
@@ -123,7 +123,7 @@ def _read_gpu(path: Path) -> dict[str, str]:
 
 
 def _read_trace(path: Path) -> list[Launch]:
-    sheet = read_sheet(path, "Kind", "Kernel_Name", "Start_Timestamp", "End_Timestamp")
+    sheet = read_sheet(path, "Kernel_Name", "Start_Timestamp")
     if sheet and not sheet.rows:
         raise RatchetError(f"{path} has headers and no launches: it is truncated, or no kernel ran")
     launches = []
@@ -131,7 +131,7 @@ def _read_trace(path: Path) -> list[Launch]:
         start, end = row.timestamp("Start_Timestamp"), row.timestamp("End_Timestamp")
         if end < start:
             raise RatchetError(f"{row.where}: the launch ends before it starts. {RESAVE}")
-        launches.append(Launch(start, end - start, row.text("Kernel_Name"), row))
+        launches.append(Launch(start, end - start, row.name("Kernel_Name"), row))
     refuse_rounded([stamp for one in launches for stamp in (one.start, one.start + one.nanoseconds)], str(path))
     return launches
 
@@ -144,7 +144,7 @@ def _analyse_trace(launches: list[Launch], system: dict[str, str], *, measured: 
     resources = [
         Metric(name=header, value=row.number(header), table="The hot kernel's last launch")
         for header in row.headers
-        if RESOURCES.fullmatch(header)
+        if RESOURCES.fullmatch(key(header))
     ]
     diagnosis = _diagnose(kernels, kernel, _launch_gauges(row, system))
     return Analysis(kind="rocprofv3 trace", diagnosis=diagnosis, kernels=kernels, metrics=resources, system=system)
@@ -152,7 +152,7 @@ def _analyse_trace(launches: list[Launch], system: dict[str, str], *, measured: 
 
 def _analyse_statistics(sheet: Sheet, path: Path) -> Analysis:
     kernels = [
-        Kernel(name=row.text("Name"), **{field: row.number(column) for field, column in STATISTICS.items()})
+        Kernel(name=row.name("Name"), **{field: row.number(column) for field, column in STATISTICS.items()})
         for row in sheet.rows
     ]
     for row, kernel in zip(sheet.rows, kernels, strict=True):
@@ -164,6 +164,8 @@ def _analyse_statistics(sheet: Sheet, path: Path) -> Analysis:
     shares = [kernel.percent for kernel in kernels if kernel.percent is not None]
     if not kernels or (len(shares) == len(kernels) and sum(shares) < 99.9 - 0.005 * len(shares)):
         raise RatchetError(f"{path} is truncated: its rows add up to {sum(shares):.1f}% of the time. Copy it whole")
+    if sum(shares) > 150:
+        raise RatchetError(f"{path}: its rows add up to {sum(shares):.0f}%, so a total or a copy was added. {RESAVE}")
     metrics = [
         Metric(name=kernel.name, value=kernel.mean_ns, unit="ns", table="Statistics", columns=columns)
         for kernel in kernels

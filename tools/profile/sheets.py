@@ -26,6 +26,7 @@ COMMA_DECIMAL = re.compile(
 )
 AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 WHOLE = re.compile(r"(\d+|\d{1,3}([.,]\d{3})+)([.,]0{1,2})?")
+EXPONENT = re.compile(r"(\d)[.,](\d+)[eE]\+(\d+)")
 SPACING = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3})|\s*%$")
 RESAVE = "Use the file as the profiler wrote it"
 
@@ -72,6 +73,11 @@ class Row:
         """The cell under the first of `columns` that the file has."""
         return next((self.cells[key(column)] for column in columns if key(column) in self.cells), "")
 
+    def name(self, column: str) -> str:
+        if not (name := self.text(column)):
+            raise RatchetError(f"{self.where} has no {column}, so a row was added or a column removed. {RESAVE}")
+        return name
+
     def number(self, *columns: str) -> float | None:
         cell = self.text(*columns)
         digits = SPACING.sub("", cell).replace("\N{MINUS SIGN}", "-")
@@ -86,12 +92,14 @@ class Row:
         except ValueError:
             raise RatchetError(f"{self.where}: {columns[0]} is `{cell[:40]}`, which is no number. {RESAVE}") from None
 
-    def timestamp(self, *columns: str) -> int:
+    def timestamp(self, column: str) -> int:
         """Exact, since it has more digits than a float holds."""
-        cell = self.text(*columns)
+        cell = self.name(column)
+        if (exact := EXPONENT.fullmatch(cell)) and len(exact[2]) == int(exact[3]):
+            return int(exact[1] + exact[2])
         if not (match := WHOLE.fullmatch(SPACING.sub("", cell))):
             cause = "a spreadsheet has rounded it" if "e+" in cell.lower() else "that is no timestamp"
-            raise RatchetError(f"{self.where}: {columns[0]} is `{cell[:40]}`: {cause}. {RESAVE}")
+            raise RatchetError(f"{self.where}: {column} is `{cell[:40]}`: {cause}. {RESAVE}")
         return int(re.sub(r"\D", "", match[1]))
 
 
@@ -119,7 +127,7 @@ def parse_sheet(text: str, name: str, *columns: str, ragged: bool = False) -> Sh
     body = text.split("\n", start)[-1]
     reader = csv.reader(io.StringIO(body), delimiter=delimiter, skipinitialspace=True)
     try:
-        (_, headers), *lines = [(start + reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        (_, headers), *lines = [(start + reader.line_num, list(map(_tidy, cells))) for cells in reader]
     except csv.Error as error:
         raise RatchetError(f"{name}, line {start + reader.line_num} is not valid CSV ({error}). {RESAVE}") from error
     lines = [(number, cells) for number, cells in lines if any(cells) and cells != headers]
@@ -141,6 +149,11 @@ def refuse_rounded(timestamps: list[int], where: str) -> None:
     """A spreadsheet keeps 15 digits, and a timestamp in nanoseconds may have more."""
     if len(timestamps) >= 6 and all(set(str(stamp)[15:]) == {"0"} for stamp in timestamps):
         raise RatchetError(f"{where}: a spreadsheet has rounded the timestamps to 15 digits. {RESAVE}")
+
+
+def _tidy(cell: str) -> str:
+    """A line break is where a long name was wrapped."""
+    return " ".join(cell.replace("\n", "").split())
 
 
 def _find_header(text: str, columns: Collection[str]) -> tuple[int, str] | None:

@@ -115,4 +115,4 @@ def _read_table(path: Path) -> Table | None:
 def _cell(row: Row, header: str) -> str:
     if NUMBERS.fullmatch(header):
         return "" if (number := row.number(header)) is None else repr(number)
-    return row.text(header).replace("\n", "")
+    return row.name(header) if header in COLUMNS - {"Info"} else row.text(header)

@@ -103,7 +103,7 @@ def _launches(sheets: list[Sheet]) -> list[Launch]:
         wide = [header for header in sheet.headers if header.startswith(COUNTER_BLOCKS) and "[" not in header]
         timed = sheet.has("Start_Timestamp", "End_Timestamp")
         for row in sheet.rows:
-            launch = (row.text("Dispatch_ID"), row.text("Kernel_Name"))
+            launch = (row.text("Dispatch_ID"), row.name("Kernel_Name"))
             counters[launch] |= _counters(row, wide, first=not counters[launch])
             if timed:
                 spans[launch].add((row.timestamp("Start_Timestamp"), row.timestamp("End_Timestamp")))

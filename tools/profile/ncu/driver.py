@@ -14,7 +14,7 @@ from .report import parse_report
 from .rules import SECTIONS
 
 PRINT = ("--csv", "--page", "raw", "--print-units", "base")
-MAX_LAUNCHES = 32  # ncu repeats each a dozen times
+MAX_LAUNCHES = 32  # ncu repeats each about thirty times
 IMPORT_SECONDS = 120
 
 
@@ -29,7 +29,9 @@ def drive(replay: Replay) -> Analysis:
     )
     if not saved.exists():
         raise NoKernels(f"ncu saw no kernel: {explain_failure(said)}")
-    return _import(replay, saved)
+    analysis = _import(replay, saved)
+    capped = sum(kernel.calls or 0 for kernel in analysis.kernels) >= MAX_LAUNCHES
+    return analysis.noting(*([f"Only the call's first {MAX_LAUNCHES} launches were profiled."] if capped else []))
 
 
 def read(path: Path) -> Analysis | None:

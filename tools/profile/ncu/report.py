@@ -7,7 +7,7 @@ from ratchet.memory.errors import RatchetError
 
 from ..analysis import Analysis, Metric
 from ..kernels import listing, tally
-from ..sheets import Row, key, parse_sheet
+from ..sheets import Row, parse_sheet
 from .rules import Gauges, diagnose
 
 LAUNCH = re.compile(r"\s*(.+?)(?: \([\d, ]+\)x\([\d, ]+\)|, \d{4}-\w+-\d+ [\d:]+), Context \d+.*?(?:CC ([\d.]+))?\s*")
@@ -20,6 +20,10 @@ class Launch:
     capability: str
     metrics: list[Metric] = field(default_factory=list)
     device: str = ""
+
+    @property
+    def nanoseconds(self) -> float:
+        return Gauges(self.metrics).nanoseconds.evidence.value or 0
 
     def add(self, row: Row, column: str, name: str, unit: str, section: str = "") -> None:
         """Some metrics are words, such as a cache's configuration."""
@@ -34,10 +38,9 @@ def parse_report(text: str, source: str) -> Analysis | None:
     if not (launches := _long_csv(text, source) or _wide_csv(text, source) or _text(text, source)):
         return None
     if not launches[-1].metrics:
-        raise RatchetError(f"{source} is a truncated ncu report: its last kernel has no metrics")
-    times = [Gauges(launch.metrics).nanoseconds for launch in launches]
-    kernels = tally((launch.kernel, time if time.known else 0) for launch, time in zip(launches, times, strict=True))
-    launch = [launch for launch in launches if launch.kernel == kernels[0].name][-1]
+        raise _truncated(source, "its last kernel has no metrics")
+    kernels = tally((launch.kernel, launch.nanoseconds) for launch in launches)
+    launch = max((one for one in launches if one.kernel == kernels[0].name), key=lambda one: one.nanoseconds)
     diagnosis = diagnose(launch.metrics).amended(kernel=launch.kernel, regions=listing(kernels))
     system = {
         "gpu_model": launch.device,
@@ -71,21 +74,29 @@ def _wide_csv(text: str, source: str) -> list[Launch]:
 
 
 def _text(text: str, source: str) -> list[Launch]:
-    """A table lies between rules of dashes, whose gaps mark its columns."""
+    """The gaps in a rule of dashes mark the columns. A details table has rules all round, and a raw one only on top."""
     launches: list[Launch] = []
-    section, rule, in_table = "", "", False
+    section, rule, inside = "", "", False
     for number, line in enumerate(text.rstrip().split("\n"), 1):
         if ", Context " in line and (match := LAUNCH.fullmatch(line)):
             launches.append(Launch(match[1], match[2] or ""))
+            section, inside = "", False
         elif line.lstrip().startswith("Section: "):
             section = line.partition(": ")[2].strip()
         elif RULE.fullmatch(line):
-            rule, in_table = line, not in_table
-        elif in_table and launches:
+            rule, inside = line.rstrip(), not inside
+        elif line.split()[:2] == ["Metric", "Name"] or not line.strip():
+            inside = False
+        elif inside and launches:
+            if len(line) < len(rule):
+                raise _truncated(source, f"line {number} breaks off")
             name, unit, value = (line[slice(*span.span())].strip() for span in re.finditer("-+", rule))
-            in_table = name != "Metric Name"  # the rule under the headers opens the table again
-            row = Row(f"{source}, line {number}", [name], {key(name): value}, decimal=".")
-            launches[-1].add(row, name, name, unit, section)
-    if launches and in_table:
-        raise RatchetError(f"{source} is a truncated ncu report: it ends inside a table. Save the whole output again")
+            row = Row(f"{source}, line {number}", ["Value"], {"value": value}, decimal=".")
+            launches[-1].add(row, "Value", name, unit, section)
+    if launches and inside and section:
+        raise _truncated(source, "it ends inside a table")
     return launches
+
+
+def _truncated(source: str, how: str) -> RatchetError:
+    return RatchetError(f"{source} is a truncated ncu report: {how}. Save the whole output again")

@@ -27,6 +27,8 @@ STALLS: dict[str, Limiter] = {
     "wait": "dependency_wait",
     "math_pipe_throttle": "compute",
 }
+RATE = re.compile(r"\w*byte/s(econd)?")  # Memory Throughput is printed as a rate too
+TENSOR_IN_USE = 8  # percent. An H200 shows up to 2 with no product, since some moves use that pipe
 OF_PEAK = "avg.pct_of_peak_sustained_elapsed"
 LOW_OCCUPANCY = 34  # percent of an SM's warp slots
 
@@ -68,7 +70,7 @@ class Gauges:
         )
 
     def _find(self, label: str, name: str) -> Gauge:
-        rows = (row for row in self._metrics if row.name in (label, name) and "byte/" not in row.unit)
+        rows = (row for row in self._metrics if row.name in (label, name) and not RATE.fullmatch(row.unit))
         if not (row := next(rows, None)):
             return Gauge(label, None)
         return Gauge(label, row.value, row.unit, f"ncu {row.table if row.name == label else name}".strip())
@@ -124,7 +126,7 @@ def _short_of_resources(g: Gauges) -> Diagnosis | None:
         return finding("register_spills", summary, g.local, g.registers, g.stall)
     if found := _conflicts(g) or _uncoalesced(g):
         return found
-    if g.tensor > 0:  # a tiled product gives up occupancy on purpose
+    if g.tensor >= TENSOR_IN_USE:  # a tiled product gives up occupancy on purpose
         summary = f"The tensor cores are busy for {g.tensor:.0f}% of the time, and no other unit is near its peak."
         return finding("mfma_starvation", summary, g.tensor, g.stall)
     if g.allowed < LOW_OCCUPANCY and g.by_shared < g.by_registers and not g.by_blocks <= g.by_shared:
