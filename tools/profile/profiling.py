@@ -17,6 +17,7 @@ from ratchet.tools.workspace import Worktree
 from . import rocprofv3, roofline
 from .analysis import Analysis
 from .cross_check import agrees, checked
+from .findings import too_little
 from .kernels import definition
 from .programs import find_program
 from .registry import PROFILERS, Profiler
@@ -44,9 +45,7 @@ class Profiling:
         try:
             return self.analyse(commit, shape).diagnosis
         except Rejection as rejection:
-            return Diagnosis(
-                limiter="unknown", summary="There is no profile.", notes=[f"Profiling failed: {rejection}"]
-            )
+            return _no_profile(f"profiling failed: {rejection}").diagnosis
 
     def analyse(
         self, commit: str, shape: int | None = None, profiler: str | None = None, blocks: Sequence[str] = ()
@@ -54,7 +53,7 @@ class Profiling:
         """By the first profiler that works, unless one is named. Raises if the commit does not build or run."""
         shape = self._judge.plan.slowest if shape is None else shape
         analysis, notes = self._by_torch(commit, shape), []
-        wanted = profiler or self._choice
+        wanted = profiler or ("rocprof-compute" if blocks else self._choice)
         for candidate in PROFILERS:
             if candidate.name == wanted or (not wanted and candidate.automatic and self._program(candidate)):
                 result = self._by_profiler(candidate, commit, shape, analysis.diagnosis.kernel, blocks)
@@ -76,7 +75,9 @@ class Profiling:
         try:
             check = self._trace_both(tracer, commit, shape, judged)
             return checked(verdict, check if check.agrees else self._trace_both(tracer, commit, shape, judged))
-        except (RatchetError, Rejection) as error:
+        except Rejection as rejection:
+            return Verdict(reason=rejection.reason, detail=str(rejection), seconds=verdict.seconds)
+        except RatchetError as error:
             warnings = [f"Not cross-checked: {error}."] if self._on_gpu or not isinstance(error, NoKernels) else []
             return verdict.model_copy(update={"warnings": verdict.warnings + warnings})
 
@@ -92,8 +93,16 @@ class Profiling:
 
     def _by_torch(self, commit: str, shape: int) -> Analysis:
         judge = self._judge
-        judged = judge.plan.seconds[shape] if self._content(commit) == self._content(judge.incumbent) else None
-        rows = judge.profile(commit, shape)
+        proven = self._content(commit) == self._content(judge.incumbent)
+        if judge.plan.interpreted:
+            return _no_profile("Triton runs under its interpreter, whose times say nothing about the kernel")
+        try:
+            rows = judge.profile(commit, shape)
+        except Rejection as rejection:
+            if not proven:
+                raise
+            return _no_profile(f"torch.profiler failed: {rejection}")  # a vendor's profiler may yet work
+        judged = judge.plan.seconds[shape] if proven else None
         return roofline.analyse(rows, size=judge.plan.sizes[shape], judged=judged, bandwidth=judge.bandwidth)
 
     def _by_profiler(
@@ -143,6 +152,10 @@ class Profiling:
         except NoKernels as error:
             self._useless |= {} if self._on_gpu else {profiler.name: error}
             raise
+
+
+def _no_profile(why: str) -> Analysis:
+    return Analysis(kind="none", diagnosis=too_little(why, "Reason from the source, and bench each change."))
 
 
 def _joined(counted: Analysis, timed: Analysis) -> Analysis:

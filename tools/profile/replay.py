@@ -95,13 +95,14 @@ class Replay(Runner):
 
     def profile_confined(self, *arguments: object, calls: int = CALLS) -> str:
         """For a profiler that talks to the replay over sockets, and so must share its sandbox."""
-        return self._alone(*arguments, self._launcher("", {}, calls), prefix=self._sandbox())
+        prefix = [*self._sandbox(), "env", f"HOME={self.tree.env['HOME']}"]  # one that it can write
+        return self._alone(*arguments, self._launcher("", {}, calls), prefix=prefix)
 
     def _sandbox(self) -> list[str]:
         return self.judge.station.sandbox.prefix([self.tree.root, self.tree.caches, self.folder])
 
     def _alone(self, *arguments: object, prefix: Sequence[str] = ()) -> str:
-        with self.judge.station.hold(alone=True):
+        with self.judge.station.hold(alone=True), self.judge.workspace.using(self.tree):
             return self.run(*arguments, prefix=prefix)
 
     def _launcher(self, sandbox: str, env: Mapping[str, str], calls: int) -> Path:

@@ -29,7 +29,7 @@ def analyse(rows: list[KernelRow], *, size: int, judged: float | None, bandwidth
     seen = [
         kernel for kernel in kernels if kernel.name != OUTSIDE_OPERATORS and (kernel.percent or 0) >= NOTABLE_PERCENT
     ]
-    seconds, clock = (judged, "the judge") if judged else (total, "torch.profiler, which inflates it")
+    seconds, clock = (judged, "the judge") if judged else (total, "torch.profiler")
     time = Gauge("Time for a call", 1e6 * seconds or None, "us", clock)
     rate = Gauge("Arguments and outputs", size / time / 1e3, "GB/s", f"{size} bytes over that time")
     peak = Gauge("The device's bandwidth", bandwidth and bandwidth / 1e9, "GB/s", "measured")

@@ -72,7 +72,7 @@ def profile(attempt: Attempt, arguments: Profile) -> str:
         return attempt.profiling.analyse(commit, arguments.shape, arguments.profiler, arguments.blocks)
 
     draft = analyse(attempt.draft)
-    return str((compare(analyse(attempt.judge.incumbent), draft) if arguments.compare else draft).diagnosis)
+    return str((compare(analyse(attempt.base), draft) if arguments.compare else draft).diagnosis)
 
 
 def kernel_table(judge: Judge, commit: str, shape: int | None = None) -> str:

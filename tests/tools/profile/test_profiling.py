@@ -2,11 +2,11 @@ import json
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from ratchet.memory.errors import RatchetError
-from ratchet.memory.history import History
 from ratchet.memory.records import ShapeTiming, Timing, Verdict
 from ratchet.tools import patching
 from ratchet.tools.judge.judge import judge_at
@@ -14,8 +14,6 @@ from ratchet.tools.profile.cross_check import agrees
 from ratchet.tools.profile.profiling import Profiling
 from ratchet.tools.target import load_target
 from ratchet.tools.toolbox import find_tool
-from ratchet.tools.toolbox.attempt import Attempt
-from ratchet.tools.tuning.tuner import Tuner
 from tests.support import FILES, TASK, ratchet, write_files
 
 from . import reports
@@ -189,9 +187,10 @@ def test_what_contradicts_a_twofold_gain(traced, device_clock, expected):
     assert agrees(shape_timing(100, 50), *traced, device_clock=device_clock) == expected
 
 
-def test_the_tool_compares_the_draft_with_the_incumbent(install, judge, home):
+def test_the_tool_compares_the_draft_with_the_incumbent(install, judge):
     install()
-    attempt, tool = Attempt(judge, Tuner(judge), History(home, print), "run", Profiling(judge)), find_tool("profile")
+    attempt = SimpleNamespace(judge=judge, base=judge.incumbent, profiling=Profiling(judge))
+    tool = find_tool("profile")
     attempt.profiling.diagnose(judge.incumbent)
     install(report=reports.report({"L2-Fabric Read BW": 4000}, 1e6), sysinfo=reports.sysinfo(compute_partition="CPX"))
     attempt.draft = edited(judge)
