@@ -9,10 +9,8 @@ from ratchet.memory.records import Experiment, describe_shape
 from ratchet.prompts import render
 from ratchet.prompts.notes import hardware_notes
 from ratchet.tools.judge.judge import Judge
-from ratchet.tools.rejection import Rejection
 from ratchet.tools.sources import parse_python, unused_lines
 from ratchet.tools.text import printable
-from ratchet.tools.toolbox.measuring import kernel_table
 
 from . import outlook
 from .recall import nearest_cards
@@ -22,26 +20,12 @@ SOURCE_CHARACTERS = 30_000
 RECENT = 12
 
 
-def diagnose(judge: Judge) -> str:
-    try:
-        return kernel_table(judge, judge.incumbent)
-    except Rejection as rejection:
-        return f"The profiler failed: {rejection}"
-
-
 def write_brief(
-    judge: Judge,
-    history: History,
-    earlier: list[Experiment],
-    diagnosis: Diagnosis | str,
-    total: int,
-    move: Move = Move(),  # noqa: B008
+    judge: Judge, history: History, earlier: list[Experiment], diagnosis: Diagnosis, total: int, move: Move
 ) -> str:
     setting, hardware, stalled = judge.setting, judge.hardware, outlook.stalled_for(earlier)
     if move.own:
         return printable(render("own_move", move=move, cards=[card(source, hardware) for source in move.sources]))
-    if isinstance(diagnosis, str):
-        diagnosis = Diagnosis(limiter="unknown", summary=diagnosis)
     symptoms = move.direction or ("" if diagnosis.limiter == "unknown" else diagnosis.limiter)
     brief = render(
         "brief",

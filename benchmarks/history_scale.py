@@ -2,8 +2,8 @@
 
 python benchmarks/history_scale.py [--sizes 10000 100000]
 
-Each experiment mixes the texts of three in history_experiments.psv. Embedding them all would take most of an hour, so its
-vector is the same mix of their real vectors, with noise. Queries are embedded for real.
+Each experiment mixes the texts of three in history_experiments.psv. Embedding them all would take most of an hour, so
+its vector is the same mix of their real vectors, with noise. Queries are embedded for real.
 """
 
 import argparse

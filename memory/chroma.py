@@ -46,8 +46,8 @@ class Embedded:
     def drop(self, name: str) -> None:
         self._close()
         self.will_write()
-        if self._folder.is_dir():
-            shutil.rmtree(self._folder.resolve())
+        if self._folder.is_dir() and not self._folder.is_symlink():
+            shutil.rmtree(self._folder)
         self._folder.unlink(missing_ok=True)
 
     def _close(self) -> None:

@@ -20,7 +20,7 @@ from .store import Entry, Store
 BATCH = 2000  # Chroma refuses more than 5,461 rows at once
 EMBEDDED_AT_ONCE = 64
 WIDE = 1000
-PROBES = 8
+PROBES = 16
 
 
 class Vectors:
@@ -58,12 +58,12 @@ class Vectors:
         return reached
 
     def _finds_its_own(self, collection: Collection, reached: int) -> bool:
-        """Chroma opens some damaged files without complaint. A sound index misses about one vector in fifty."""
+        """Chroma opens some damaged files without complaint. A sound index may miss a vector, but seldom."""
         starts = {reached * step // PROBES for step in range(PROBES)}
         entries = [entry for start in starts for entry in self._store.entries(start, self._embedder.name, 1)]
         vectors = [_array(entry.vector) for entry in entries if entry.vector and entry.revision <= reached]
-        found = sum(max(_query(collection, vector, 1).values(), default=0) > 0.95 for vector in vectors)
-        return 2 * found >= len(vectors)
+        missed = sum(max(_query(collection, vector, WIDE).values(), default=0) < 0.999 for vector in vectors)
+        return missed <= len(vectors) // 8
 
     def _catch_up(self, collection: Collection, reached: int, deadline: float) -> int:
         while time.monotonic() < deadline and (entries := self._store.entries(reached, self._embedder.name, BATCH)):

@@ -63,11 +63,17 @@ class SearchHistory(Arguments):
     id: str | None = None
     """Open this experiment in full, diff included, instead of searching."""
     operator: str | None = None
+    """Only this operator, as the brief's title names it."""
     dtype: str | None = None
+    """Such as bfloat16."""
     language: str | None = None
+    """Such as triton, hip or c++."""
     arch: str | None = None
+    """Such as gfx942."""
     diagnosis: Limiter | None = None
+    """What limited the kernel before the change."""
     verdict: Literal["accepted", "rejected"] | None = None
+    """Only wins, or only failures."""
 
 
 def search_history(attempt: Attempt, arguments: SearchHistory) -> str:
