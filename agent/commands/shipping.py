@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from ratchet.agent.report import refresh_reports, summary, words
-from ratchet.agent.review.export import Conflict, as_branch, as_patches, find_checkout
+from ratchet.agent.review.export import Conflict, as_branch, as_patches, find_checkout, is_tracked
 from ratchet.agent.review.retrial import open_retrial
 from ratchet.agent.review.series import Measurement, Patch, Series, open_series
 from ratchet.agent.view import View, harmless
@@ -60,7 +60,7 @@ def export(
         else:
             mails, moved = as_patches(series, checkout, squash=squash)
             files = _write(mails, output, series.folder.path / "export")
-            done = f"To apply, in {checkout or 'your checkout'}: {words.git_am(series, files)}" if files else ""
+            done = _how_to_apply(series, checkout, files) if files else ""
     except Conflict as conflict:
         print(harmless(str(conflict)), file=sys.stderr)
         return 1
@@ -107,6 +107,12 @@ def _write(mails: dict[str, str], output: Path | None, default: Path) -> list[Pa
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(encode(mail))
     return [file.absolute() for file in files]
+
+
+def _how_to_apply(series: Series, checkout: Path | None, files: list[Path]) -> str:
+    if checkout and not is_tracked(checkout):
+        return f"To apply: {words.apply_command(series, files, plain_folder=checkout)}"
+    return f"To apply, in {checkout or 'your checkout'}: {words.apply_command(series, files)}"
 
 
 def _reservations(series: Series, checkout: Path | None, *, moved: bool) -> list[str]:

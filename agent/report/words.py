@@ -73,15 +73,18 @@ def commands(series: Series) -> dict[str, str]:
     """What to do next, by title."""
     if not series.kept or series.unjudged:
         return {"Review": command(series, "review")} if series.patches else {}
-    files = [series.folder.path / file for file in series.files]
-    last = {"Export": command(series, "export")} if series.revised else {"Apply": git_am(series, files)}
-    return {"Review": command(series, "review"), "Re-check": command(series, "verify"), **last}
+    steps = {"Review": "review", "Re-check": "verify", "Export": "export"}
+    found = {title: command(series, verb) for title, verb in steps.items()}
+    if not series.revised:
+        found["Or, in git"] = apply_command(series, [series.folder.path / file for file in series.files])
+    return found
 
 
-def git_am(series: Series, files: list[Path]) -> str:
-    """`files` are all the patches in their folder, or a single one."""
-    keep_cr = " --keep-cr" if any("\r" in patch.experiment.diff for patch in series.kept) else ""
+def apply_command(series: Series, files: list[Path], plain_folder: Path | None = None) -> str:
+    """`files` are a numbered series, alone in its folder, or one file."""
     numbered = files[0].name.startswith("0001-")
-    return f"git am{keep_cr} " + (
-        f"{shlex.quote(str(files[0].parent))}/*.patch" if numbered else shlex.quote(str(files[0]))
-    )
+    names = f"{shlex.quote(str(files[0].parent))}/*.patch" if numbered else shlex.quote(str(files[0]))
+    crlf = any("\r" in patch.experiment.diff for patch in series.kept)
+    if plain_folder:
+        return f"cat {names} | patch{' --binary' * crlf} -p1 -d {shlex.quote(str(plain_folder))}"
+    return f"git am{' --keep-cr' * crlf} {names}"

@@ -44,7 +44,11 @@ def find_checkout(series: Series) -> Path | None:
         return None
     if not repo.is_dir():
         return None
-    return Path(git(repo, "rev-parse", "--show-toplevel").rstrip("\n")) if git(repo, "ls-files", check=False) else repo
+    return Path(git(repo, "rev-parse", "--show-toplevel").rstrip("\n")) if is_tracked(repo) else repo
+
+
+def is_tracked(folder: Path) -> bool:
+    return bool(git(folder, "ls-files", check=False))
 
 
 def as_patches(series: Series, checkout: Path | None, *, squash: bool) -> tuple[dict[str, str], bool]:
@@ -65,7 +69,7 @@ def as_patches(series: Series, checkout: Path | None, *, squash: bool) -> tuple[
 
 def as_branch(series: Series, checkout: Path | None, name: str, *, squash: bool) -> Applied:
     """On top of HEAD. The working files, the index and the current branch stay as they are."""
-    if checkout is None or not git(checkout, "rev-parse", "--verify", "--quiet", "HEAD", check=False):
+    if not (checkout and is_tracked(checkout) and git(checkout, "rev-parse", "--verify", "-q", "HEAD", check=False)):
         raise RatchetError(f"{checkout or series.run.target} is no git checkout with a commit; give one with --repo")
     checkout = Path(git(checkout, "rev-parse", "--show-toplevel").rstrip("\n"))
     if git(checkout, "check-ref-format", "--branch", name, check=False) != f"{name}\n":

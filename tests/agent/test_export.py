@@ -1,5 +1,6 @@
 import json
 import shutil
+import subprocess
 
 import pytest
 
@@ -88,15 +89,20 @@ def test_a_run_without_a_snapshot_exports_wherever_its_target_is(project, kernel
     assert (elsewhere / "op é" / "kernel.py").read_text() == PATCHED
 
 
-def test_bytes_and_line_endings_survive_in_a_plain_folder(make_target, tmp_path):
+def test_bytes_and_line_endings_survive_the_command_that_is_shown(make_target, tmp_path, monkeypatch):
+    for name in ("NAME", "EMAIL"):
+        monkeypatch.setenv(f"GIT_COMMITTER_{name}", "test")
     source = THREE_LOOPS.replace("torch\n\n", "torch\n# \xe9\n", 1).replace("\n", "\r\n").encode("latin-1")
     target = make_target({"kernel.py": source})
     run = make_run(target, tmp_path / "runs", STEPS[:2])
     with pytest.raises(RatchetError, match="no git checkout"):
         export(run, "--branch", "faster")
-    assert "git am --keep-cr" in command("export", run, "--squash").stdout
-    git(commit_all(target), "am", "--keep-cr", *run.glob("export/*"))
-    assert (target / "kernel.py").read_bytes() == source.replace(b"= 3", b"= 1", 2)
+    for options in ([], ["--squash"]):
+        shown = command("export", run, *options).stdout.rpartition(": ")[2]
+        subprocess.run(shown, shell=True, check=True, cwd=target)
+        assert (target / "kernel.py").read_bytes() == source.replace(b"= 3", b"= 1", 2)
+        assert ("git am" in shown) == bool(options)
+        commit_all(write_files(target, {"kernel.py": source}))
 
 
 def test_others_patches_are_never_mixed_in_or_removed(run, tmp_path):
