@@ -79,14 +79,18 @@ def open_lock(name: str) -> int:
 def _devices(env: Mapping[str, str], python: Path | None) -> dict[str, Gpu]:
     gpus = survey(env).gpus
     if len({gpu.vendor for gpu in gpus}) > 1:  # AMD graphics in the CPU, beside an NVIDIA card
-        vendor = _torch_vendor(python, env) if python else "nvidia"
+        vendor = torch_vendor(python, env) if python else "nvidia"
         gpus = [gpu for gpu in gpus if gpu.vendor == vendor]
     return permitted(gpus, env)
 
 
-def _torch_vendor(python: Path, env: Mapping[str, str]) -> str | None:
+def torch_vendor(python: Path, env: Mapping[str, str]) -> str | None:
+    """Whose GPUs that interpreter's torch can use, if any."""
     answers = ask([shlex.join([str(python), "-c", TORCH_VENDOR])], env, TORCH_SECONDS).values()
     return next((word for answer in answers for word in answer.text.splitlines() if word in ("amd", "nvidia")), None)
+
+
+_torch_vendor = torch_vendor
 
 
 def _ranked(states: Mapping[str, State]) -> list[str]:
@@ -102,7 +106,7 @@ def _wait(
     devices: dict[str, Gpu], python: Path, env: Mapping[str, str], progress: Callable[[str], None]
 ) -> tuple[str, int | None]:
     limit, started, pause = _patience(env), time.monotonic(), 0.5
-    if not _torch_vendor(python, env):
+    if not torch_vendor(python, env):
         return "cuda", None  # it could not use the GPU that it waited for
     progress(f"waiting up to {limit} s for an idle GPU; --device cuda:N takes a busy one. {_listed(devices)}")
     while True:

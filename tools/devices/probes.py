@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from ratchet.memory.errors import RatchetError
 from ratchet.tools.commands import last_lines, run_command
 from ratchet.tools.profile.programs import find_program
 
@@ -70,13 +71,13 @@ def ask(commands: list[str], env: Mapping[str, str], seconds: float) -> dict[str
 def survey(env: Mapping[str, str], seconds: float = PROBE_SECONDS) -> Survey:
     unmasked = {name: value for name, value in env.items() if name not in VARIABLES}
     answers = ask([*AMD_SMI, "rocminfo", NVIDIA_SMI], unmasked, seconds)
-    found = {command: parse_gpus(answer.text) for command, answer in answers.items()}
+    found = {command: _listed(answer) for command, answer in answers.items()}
     amd: dict[int, Gpu] = {}
     for gpu in (gpu for command in AMD_SMI for gpu in found.get(command, [])):
         amd[gpu.index] = amd.get(gpu.index, gpu).completed_by(gpu)
     if all(gpu.busy_percent is None for gpu in amd.values()) and (second := ask([ROCM_SMI], unmasked, seconds)):
         answers |= second
-        found[ROCM_SMI] = parse_gpus(second[ROCM_SMI].text)
+        found[ROCM_SMI] = _listed(second[ROCM_SMI])
     problems = [
         f"`{' '.join(command.split()[:2])}` {answer.problem or 'listed no GPU'}"
         + (f": {last_lines(answer.text, 2)}" if answer.text.strip() and command != "rocminfo" else "")
@@ -85,6 +86,13 @@ def survey(env: Mapping[str, str], seconds: float = PROBE_SECONDS) -> Survey:
     ]
     gpus = in_hip_order(found.get(ROCM_SMI) or list(amd.values()), found.get("rocminfo", []))
     return Survey(gpus + _in_cuda_order(found.get(NVIDIA_SMI, []), unmasked, seconds), problems)
+
+
+def _listed(answer: Answer) -> list[Gpu]:
+    try:
+        return parse_gpus(answer.text)
+    except RatchetError:
+        return []
 
 
 def in_hip_order(listed: list[Gpu], agents: list[Gpu]) -> list[Gpu]:

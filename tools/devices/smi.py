@@ -1,10 +1,12 @@
 """Reads what amd-smi, rocm-smi, rocminfo and nvidia-smi print. Every form becomes named fields for each GPU."""
 
-import csv
 import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+
+from ratchet.memory.errors import RatchetError
+from ratchet.tools.profile.sheets import Row, parse_sheet
 
 from .gpu import Gpu, Vendor
 
@@ -17,10 +19,16 @@ NAME = ("marketing name", "market_name", "card series", "device name", "product"
 BUSY = ("gfx_activity", "gfx_util", "gfx%", "gfx_usage", "gpu use (%)", "utilization.gpu")
 USED = ("used_vram", "vram_used", "vram total used memory (b)", "memory.used")
 TOTAL = ("total_vram", "vram_total", "vram total memory (b)", "memory.total")
+CSV_KINDS = (
+    *(("gpu", column) for column in ("vram_mem", "gfx_activity", "used_vram", "bdf", "socket_power")),
+    *(("device", column) for column in ("GPU use (%)", "VRAM Total Used Memory (B)")),
+    *(("index", column) for column in ("utilization.gpu [%]", "memory.used [MiB]")),
+)
+NUMBER = re.compile(r"\d+([.,\s]\d{3})*([.,]\d+)?([eE][-+]\d+)?")
 
 
 def parse_gpus(text: str) -> list[Gpu]:
-    """Empty if `text` is no listing of GPUs, or is JSON that was cut off."""
+    """Empty if `text` is no listing of GPUs, or is JSON that was cut off. A damaged CSV file is refused."""
     vendor: Vendor = "nvidia" if re.search(r"\b(utilization\.gpu|memory\.used)\b", text) else "amd"
     for form in (_json, _rocminfo, _rocm_smi_lines, _rocm_smi_table, _amd_smi_blocks, _amd_smi_table, _csv):
         gpus: dict[int, Gpu] = {}
@@ -151,12 +159,17 @@ def _amd_smi_table(text: str) -> Rows:
 
 
 def _csv(text: str) -> Rows:
-    start = re.search(r'^"?(?:gpu|device|index)"?([,;\t]).*', text, re.MULTILINE)
-    known = {*BUSY, *USED, "bdf", "vram_mem", "pci bus", "socket_power"}
-    if not start or not any(key in start[0].lower() for key in known):
-        return
-    header, *rows = csv.reader(text[start.start() :].splitlines(), delimiter=start[1])
-    names = [name.partition(" [")[0] for name in header]
-    for row in rows:
-        if len(row) == len(names) and (index := row[0].strip().removeprefix("card")).isdigit():
-            yield int(index), _fields(zip(names, row, strict=True))
+    rows = "\n".join(line if re.search(r"[,;\t|]", line) else "" for line in text.split("\n"))  # less any warnings
+    sheet = next(filter(None, (parse_sheet(rows, "the list of GPUs", *columns) for columns in CSV_KINDS)), None)
+    for row in sheet.rows if sheet else []:
+        fields = _fields((header.partition(" [")[0], _cell(row, header)) for header in row.headers)
+        index = next(fields[key] for key in ("gpu", "index", "device") if key in fields).removeprefix("card")
+        if not index.isdecimal():
+            raise RatchetError(f"{row.where}: `{index[:40]}` is no GPU's number. Use the file as the tool wrote it")
+        yield int(index), fields
+
+
+def _cell(row: Row, header: str) -> str:
+    """A bare number loses whatever form a spreadsheet gave it."""
+    text = row.text(header)
+    return f"{row.number(header):.15g}" if NUMBER.fullmatch(text) and header != "compute_cap" else text

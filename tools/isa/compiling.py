@@ -42,6 +42,9 @@ class Compiled:
     compilers: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
+    def without(self, names: set[str]) -> list[CompiledKernel]:
+        return [kernel for kernel in self.kernels if kernel.name not in names]
+
 
 def has_gpu_code(repository: Repository, commit: str) -> bool:
     editable = repository.editable(commit)
@@ -100,25 +103,31 @@ class _Compiler:
         return None
 
     def jit(self, languages: list[str]) -> None:
-        target, request = self.workspace.target, self.request
-        inside = target.in_repo(target.task_path)
-        task = {"task_path": str(self.tree.root / inside if inside else target.task_path)}
-        (job := self.folder / "job.json").write_text(
-            json.dumps(vars(request) | task | {"task_source": target.task_source})
-        )
+        bench, request = self.workspace.target.config.bench, self.request
         env = {"TRITON_INTERPRET": "0", "FLYDSL_DUMP_IR": "1", "FLYDSL_DUMP_DIR": str(self.folder / "dump")}
         env |= {"FLYDSL_RUNTIME_CACHE_DIR": str(self.folder / "cache")}  # a cached kernel is not dumped
         env |= {"FLYDSL_DEBUG_ENABLE_DEBUG_INFO": "1"}
-        if not request.launch:
+        if bench and not request.launch:
+            self.compiled.problems.append(f"With no task.py, {languages[0]} compiles only on a real {request.arch}.")
+            return
+        if bench:
+            env |= {"TRITON_CACHE_DIR": str(self.folder / "triton")}
+        elif not request.launch:
             env |= {"COMPILE_ONLY": "1", "ARCH": request.arch, "FLYDSL_GPU_ARCH": request.arch}
             env |= self._linker() if "FlyDSL" in languages else {}
-        passed, output = self._run(shlex.join(["python", str(CAPTURE), str(job)]), env)
-        listings = [*sorted(self.folder.glob("*.amdgcn")), *sorted(self.folder.glob("dump/**/*_final_isa.s"))]
+        passed, output = self._run(bench.command if bench else self._capture(), env)
+        listings = [*sorted(self.folder.rglob("*.amdgcn")), *sorted(self.folder.rglob("*_final_isa.s"))]
         self._keep(listings, " and ".join(languages))
         if not passed:
-            self.compiled.problems.append(
-                f"The task failed while compiling for {request.arch}:\n{last_lines(output, 8)}"
-            )
+            self.compiled.problems.append(f"It failed while compiling for {request.arch}:\n{last_lines(output, 8)}")
+
+    def _capture(self) -> str:
+        """The command that calls the task once."""
+        target, job = self.workspace.target, self.folder / "job.json"
+        inside = target.in_repo(target.task_path)
+        task = {"task_path": str(self.tree.root / inside if inside else target.task_path)}
+        job.write_text(json.dumps(vars(self.request) | task | {"task_source": target.task_source}))
+        return shlex.join(["python", str(CAPTURE), str(job)])
 
     def _linker(self) -> dict[str, str]:
         """FlyDSL looks for its linker in ROCm's folder. Without ROCm, any other will do."""

@@ -2,7 +2,6 @@
 
 import re
 from contextlib import nullcontext
-from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from ratchet.memory.errors import RatchetError
@@ -33,19 +32,25 @@ def compile_commit(judge: Judge, commit: str, request: Request) -> Compiled:
             return compile_tree(judge.workspace, tree, request)
 
     known, key = _compiled.setdefault(judge, {}), (judge.repository.content_id(commit), request)
-    known[key] = known.pop(key, None) or _launched(judge, commit, request, judge.with_tree(commit, work))
+    if key not in known:
+        known[key] = judge.with_tree(commit, work)
+    known[key] = known.pop(key)  # the least recently used is then the first
     if len(known) > REMEMBERED:
         del known[next(iter(known))]
     return known[key]
 
 
-def _launched(judge: Judge, commit: str, request: Request, compiled: Compiled) -> Compiled:
-    """A HIP file holds every instance of its templates. On a GPU, the profile tells which of them run."""
-    if request.device == "cpu" or len(compiled.kernels) < 2:
-        return compiled
-    running = {_bare(row.name) for row in judge.profile(commit, request.shape)}
-    kernels = [kernel for kernel in compiled.kernels if _bare(kernel.name) in running]
-    return replace(compiled, kernels=kernels or compiled.kernels)
+def unlaunched(judge: Judge, commit: str, request: Request) -> set[str]:
+    """A HIP file holds every instance of its templates. On a GPU, the profile tells which of them do not run."""
+    names = {kernel.name for kernel in compile_commit(judge, commit, request).kernels}
+    if request.device == "cpu" or len(names) < 2:
+        return set()
+    try:
+        running = {_bare(row.name) for row in judge.profile(commit, request.shape)}
+    except Rejection:
+        return set()
+    idle = {name for name in names if _bare(name) not in running}
+    return idle if idle != names else set()
 
 
 def _bare(name: str) -> str:
@@ -67,7 +72,8 @@ def difference(judge: Judge, base: str, commit: str) -> str:
         if not after.kernels:
             return "\n".join(after.problems) if request.launch else ""
         before = compile_commit(judge, base, request)
+        old, new = (side.without(unlaunched(judge, one, request)) for side, one in ((before, base), (after, commit)))
     except (Rejection, RatchetError) as error:
         return f"The ISA could not be compared: {error}"
     problems = dict.fromkeys([*before.problems, *after.problems])
-    return "\n".join([heading(after, request), compare(before.kernels, after.kernels), *problems])
+    return "\n".join([heading(after, request), compare(old, new), *problems])

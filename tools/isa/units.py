@@ -12,6 +12,8 @@ from ratchet.tools.profile.sheets import read_output
 from ratchet.tools.repository import Repository
 from ratchet.tools.workspace import Worktree
 
+from .aiter_flags import aiter_flags
+
 DEVICE_SUFFIXES = (".hip", ".cu")
 HOST_SUFFIXES = (".cpp", ".cc", ".cxx")
 HEADER_SUFFIXES = (".h", ".hpp", ".cuh", ".inc", ".inl")
@@ -94,12 +96,12 @@ def _recorded(tree: Worktree) -> Iterator[Unit]:
 
 
 def _guessed(repository: Repository, tree: Worktree, path: str) -> list[str]:
-    """From the hipcc lines of the build command, its script or the Makefile, and any `include` folder above."""
+    """From aiter's table, the hipcc lines of the build or its script, and any `include` folder above."""
     build = repository.target.config.build or ""
     names = [*(str(PurePosixPath(word)) for word in build.split()), *SCRIPT_NAMES]
     scripts = "\n".join([build, *(repository.read(tree.commit, name) or "" for name in names)])
     lines = [line for line in scripts.replace("\\\n", " ").splitlines() if re.search(r"(?i)hipcc|hip_?flags", line)]
     named = [line for line in lines if PurePosixPath(path).name in line or re.search(r"(?i)flags\s*\S?=", line)]
     folders = [tree.root / parent / "include" for parent in PurePosixPath(path).parents]
-    flags = [flag for line in named or lines for flag in kept_flags(line, tree.root)]
+    flags = aiter_flags(tree.root, path) + [flag for line in named or lines for flag in kept_flags(line, tree.root)]
     return flags + [f"-I{folder}" for folder in (*folders, tree.root) if folder.is_dir()]

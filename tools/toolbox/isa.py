@@ -7,7 +7,7 @@ from pydantic import Field
 from ratchet.tools.isa.compiling import has_gpu_code
 from ratchet.tools.isa.describing import compare, describe, excerpt
 from ratchet.tools.isa.findings import by_suspicion
-from ratchet.tools.isa.inspection import compile_commit, heading, request_for
+from ratchet.tools.isa.inspection import compile_commit, heading, request_for, unlaunched
 
 from .attempt import Attempt
 from .tool import Arguments
@@ -17,7 +17,7 @@ NAMED_KERNELS = 12
 
 class Isa(Arguments):
     kernel: str = ""
-    """Only kernels with this in their name."""
+    """Only kernels with this in their name. By default, all but those that the incumbent never launches."""
     start: int | None = Field(None, ge=0)
     """Shows the kernel's instructions from this line of the listing on, in place of the summary."""
     shape: int | None = Field(None, ge=0)
@@ -38,13 +38,17 @@ def isa(attempt: Attempt, arguments: Isa) -> str:
     draft = compile_commit(judge, attempt.draft, request)
     if not draft.kernels:
         return "\n".join(draft.problems) or "The draft compiles, but has no kernel that is instantiated or launched."
-    if not (kernels := [kernel for kernel in draft.kernels if arguments.kernel in kernel.name]):
-        names = ", ".join(kernel.name[:120] for kernel in draft.kernels[:NAMED_KERNELS])
-        return f"No kernel has `{arguments.kernel}` in its name. There are: {names}."
+    base = compile_commit(judge, attempt.base, request)
+    if arguments.kernel:
+        hidden = {kernel.name for kernel in (*draft.kernels, *base.kernels) if arguments.kernel not in kernel.name}
+    else:
+        hidden = unlaunched(judge, attempt.base, request)
+    if not (kernels := draft.without(hidden)):
+        names = "; ".join(kernel.name[:160] for kernel in draft.kernels[:NAMED_KERNELS])
+        return f"Give a part of one of these names as `kernel`: {names}."
     if arguments.start is not None:
         return excerpt(by_suspicion(kernels)[0], arguments.start)
     parts = [heading(draft, request), describe(kernels), *draft.problems]
-    if attempt.diff():
-        before = [k for k in compile_commit(judge, judge.incumbent, request).kernels if arguments.kernel in k.name]
-        parts += ["Incumbent -> draft:", compare(before, kernels)]
-    return "\n".join(parts)
+    return "\n".join(
+        parts + (["Incumbent -> draft:", compare(base.without(hidden), kernels)] if attempt.diff() else [])
+    )

@@ -134,8 +134,13 @@ def test_the_environment_decides_which_gpus_are_ours(vendor, env, expected):
 
 
 def test_a_blank_is_unknown_and_not_idle():
-    (gpu,) = parse_gpus(nvidia(("[N/A]", "[N/A]")))
+    (gpu,) = parse_gpus(nvidia(("[N/A]", "[N/A]")) + "WARNING: infoROM is corrupted\n")
     assert (gpu.arch, gpu.busy_percent, gpu.memory_percent, gpu.state) == ("sm_90", None, None, "unknown")
+
+
+def test_a_process_list_survives_a_spreadsheet():
+    (gpu,) = parse_gpus('PID;VRAM_MEM;GPU\n"207,590.0";7.9E+09;3\n')
+    assert (gpu.index, gpu.pids, gpu.state) == (3, [207590], "occupied")
 
 
 @pytest.mark.parametrize("text", ['{"gpu_data": [{"gpu": 0, "usa', "== ROCm System Management Interface ==\nGPU[0]"])

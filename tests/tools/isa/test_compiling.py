@@ -10,6 +10,7 @@ import pytest
 from ratchet.agent.commands import devices
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.history import History
+from ratchet.tools.isa.aiter_flags import aiter_flags
 from ratchet.tools.isa.inspection import difference
 from ratchet.tools.isa.reader import read, read_kernels
 from ratchet.tools.isa.toolchain import find_toolchains
@@ -23,6 +24,7 @@ from ratchet.tools.toolbox.attempt import Attempt
 from ratchet.tools.toolbox.isa import isa
 from ratchet.tools.toolbox.tool import Tool
 from ratchet.tools.tuning.tuner import Tuner
+from ratchet.tools.verdicts import Verdicts
 from ratchet.tools.workspace import Workspace
 from tests.support import EXAMPLES, FILES, diff, write_files
 from tests.tools.isa.samples import DPP_SUM, SHUFFLE_SUM, needs_clang
@@ -80,7 +82,8 @@ def test_the_model_and_the_reviewer_see_what_a_draft_changed(station, tmp_path, 
     config = 'edit = ["kernel.py", "row_norm.hip"]\ndevice = "cpu"\n'
     folder = write_files(tmp_path / "target", FILES | {"ratchet.toml": config, "row_norm.hip": EXAMPLE})
     with judge_at(station, load_target(folder)) as judge:
-        attempt = Attempt(judge, Tuner(judge), History(home, print), "run", Profiling(judge))
+        history = History(home, print)
+        attempt = Attempt(judge, Tuner(judge), history, "run", Profiling(judge), Verdicts(judge, history))
 
         def call(**arguments):
             return Tool(isa).call(attempt, Tool(isa).parse(arguments))
@@ -123,6 +126,14 @@ def test_a_header_is_compiled_through_its_users_with_the_builds_own_flags(make_r
         Unit(tree.root / "src/b.cu", ["-DAITER", "-mllvm", "--kernarg", "-I", "/rocm"]),
         Unit(tree.root / "src/a.hip", ["-O2", "-DTILE=8", "-I", str(tree.root / "lib"), f"-I{tree.root}"]),
     ]
+
+
+def test_aiters_flags_come_from_its_table(tmp_path):
+    flags = ["'-ffast-math'", "f'-DMODE={os.environ.get(\"MODE\", 2)}'", "f'-DCU={count()}'", "'-mllvm --x'"]
+    table = {"norm": {"srcs": ["f'{AITER_CSRC_DIR}/norm.cu'"], "flags_extra_hip": flags}}
+    write_files(tmp_path, {"aiter/jit/optCompilerConfig.json": json.dumps(table)})
+    assert aiter_flags(tmp_path, "csrc/norm.cu")[2:-1] == ["-ffast-math", "-DMODE=2", "-mllvm", "--x"]
+    assert aiter_flags(tmp_path, "csrc/other.cu") == []
 
 
 def test_bad_requests_name_their_cause(command, make_target):

@@ -1,14 +1,19 @@
 import csv
 import io
 import json
+import sys
+from pathlib import Path
 
 import pytest
 
 from ratchet.memory.errors import RatchetError
+from ratchet.tools.judge.judge import judge_at
 from ratchet.tools.profile.att.causes import charge
 from ratchet.tools.profile.att.reader import read
 from ratchet.tools.profile.att.trace import read_traces
-from tests.support import EXAMPLES, write_files
+from ratchet.tools.profile.profiling import Profiling
+from ratchet.tools.target import load_target
+from tests.support import EXAMPLES, FILES, write_files
 
 RECORDINGS = EXAMPLES.parent.parent / "shared" / "rocm" / "att"
 needs_recordings = pytest.mark.skipif(not RECORDINGS.is_dir(), reason="needs the ROCm recordings")
@@ -146,3 +151,31 @@ def test_waits_are_traced_to_the_accesses_that_the_decoder_names():
     decoded = {wait: accesses[-1][0] for wait, accesses in json.loads(wave.read_text())["wave"]["waitcnt"]}
     charges = charge(read_traces(wave.with_name("code.json"))[0].steps)
     assert {charged.step.number: charged.awaited.number for charged in charges if charged.awaited} == decoded
+
+
+STAND_IN = """#!{python}
+import argparse, pathlib, subprocess, sys
+split = sys.argv.index("--") if "--" in sys.argv else None
+parser = argparse.ArgumentParser(allow_abbrev=False)
+parser.add_argument("--att", action="store_true", required=True)
+for flag in ("-d", "--att-target-cu", "--kernel-iteration-range", "--kernel-include-regex", "--kernel-exclude-regex"):
+    parser.add_argument(flag)
+options = parser.parse_args(sys.argv[1:split])
+assert options.kernel_iteration_range == "[3]"
+(folder := pathlib.Path(options.d, "host", "ui_output_agent_1_dispatch_3")).mkdir(parents=True)
+if options.att_target_cu == "0":
+    said = subprocess.run(sys.argv[split + 1 :], check=True, stdout=subprocess.PIPE, text=True).stdout
+    assert said.count("/output/triton_cache_dir 1") == 3, said
+    (folder / "code.json").write_text({trace!r})
+"""
+
+
+def test_a_trace_is_taken_with_fresh_caches_and_again_if_it_is_empty(station, tmp_path, monkeypatch):
+    program = write_files(tmp_path, {"rocprofv3": STAND_IN.format(python=sys.executable, trace=as_json(WAITING))})
+    Path(program, "rocprofv3").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    tell = "if debug := os.getenv('FLYDSL_DEBUG_ENABLE_DEBUG_INFO'): print(os.environ['TRITON_CACHE_DIR'], debug)"
+    task = "import os\n" + FILES["task.py"].replace("    return kernel", f"    {tell}\n    return kernel")
+    with judge_at(station, load_target(write_files(tmp_path / "target", FILES | {"task.py": task}))) as judge:
+        analysis = Profiling(judge).analyse(judge.incumbent, profiler="thread-trace")
+    assert (analysis.kind, analysis.diagnosis.limiter) == ("thread trace", "memory_latency"), analysis.diagnosis.notes

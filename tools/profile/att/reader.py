@@ -45,7 +45,7 @@ def read(path: Path) -> Analysis | None:
         return analysis
     traces = read_traces(path)
     if traces == []:
-        raise RatchetError(f"{path} {EMPTY}")
+        raise RatchetError(f"{path} is truncated, or {EMPTY}")
     return _analyse(Dispatch(path, traces), []) if traces else None
 
 
