@@ -12,6 +12,7 @@ from ratchet.memory.records import Experiment, Verdict
 from ratchet.tools.judge.explain import describe_plan
 from ratchet.tools.judge.judge import open_judge
 from ratchet.tools.patching import apply_diff
+from ratchet.tools.profile.profiling import Profiling
 from ratchet.tools.target import load_target
 from ratchet.tools.text import decode, printable
 from ratchet.tools.verdicts import Verdicts
@@ -51,8 +52,11 @@ def judge_patches(
     target, diffs = load_target(path), [_read_patch(patch) for patch in patches]
     with closing(History(default_home(), view.say)) as history, open_judge(target, device, view.progress) as judge:
         view.say("\n".join(describe_plan(judge.plan, judge.hardware)))
+        verdicts, profiling = Verdicts(judge, history, recall=False), Profiling(judge)
         for name, diff in diffs:
-            verdict = Verdicts(judge, history, recall=False).on(partial(apply_diff, commit=judge.incumbent, patch=diff))
+            verdict = verdicts.on(candidate := partial(apply_diff, commit=judge.incumbent, patch=diff))
+            if verdict.accepted:
+                verdict = profiling.cross_check(candidate(judge.repository), verdict)
             history.record(
                 Experiment(
                     proposer="check",
