@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ratchet.agent.review.series import Patch, Series
 from ratchet.agent.run import Run
 from ratchet.memory.records import describe_shape
-from ratchet.tools.judge.rule import regressed
+from ratchet.tools.judge.rule import SHAPE_FLOOR, regressed
 
 from .shapes import compare_shapes
 from .words import count, times
@@ -58,7 +58,7 @@ def _about_total(series: Series) -> Iterator[str]:
     least, most = (math.prod(ends) for ends in zip(*steps, strict=True))
     if overall.interval[0] <= 1:
         yield "The final measurement does not confirm a gain: its interval does not lie above 1."
-    elif overall.interval[1] < least or most < overall.interval[0]:
+    elif overall.interval[1] < SHAPE_FLOOR * least or most < SHAPE_FLOOR * overall.interval[0]:
         figures = f"The steps came to {times(series.product)}, and the final measurement to {times(overall.speedup)}"
         yield f"{figures}. Their intervals do not meet, so the machine may have been busy; re-check on a quiet one."
     for row in regressed(overall):
@@ -66,5 +66,5 @@ def _about_total(series: Series) -> Iterator[str]:
     if math.log(overall.latency_interval[1]) < HIDDEN_FROM_CALLER * math.log(overall.speedup):
         yield f"The gain is in device time. A caller that waits for each call sees {times(overall.latency_speedup)}."
     for rival, speedup in compare_shapes(series).against.items():
-        if speedup < 1:
+        if speedup < SHAPE_FLOOR:
             yield f"{rival} is still {times(1 / speedup)} as fast as the result."

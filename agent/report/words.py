@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ratchet.agent.review.series import Series
 from ratchet.agent.run import Run
-from ratchet.memory.records import Reason
+from ratchet.memory.records import Reason, Usage
 from ratchet.tools.judge.explain import ratio
 
 REASONS: dict[Reason, str] = {
@@ -45,6 +45,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"
 
 
+def cost(run: Run) -> str:
+    """What an MCP client spends is not known here."""
+    return str(run.usage) if run.usage != Usage() else "no model calls"
+
+
 def tally(reasons: list[tuple[Reason, int]]) -> str:
     return ", ".join(f"{number} {REASONS[reason]}" for reason, number in reasons)
 
@@ -52,7 +57,7 @@ def tally(reasons: list[tuple[Reason, int]]) -> str:
 def counts(run: Run) -> str:
     accepted = f"{run.accepted} of {count(len(run.experiments), 'attempt')} accepted"
     note = run.note if run.status == "completed" else ""  # any other is a caution
-    return f"Run {run.status}: {accepted} in {duration(run.seconds)} ({run.usage}). {note}".strip()
+    return f"Run {run.status}: {accepted} in {duration(run.seconds)} ({cost(run)}). {note}".strip()
 
 
 def headline(series: Series) -> str:
