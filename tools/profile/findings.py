@@ -7,6 +7,7 @@ from typing import Self
 from ratchet.memory.diagnosis import Diagnosis, Evidence, Limiter
 
 SATURATED = 60.0  # percent of a printed peak. Tuned kernels reach 60 to 90, and one below is held by something else
+FEWEST_CUS = 104  # of the Instinct GPUs since MI200, unpartitioned
 LAUNCH_NS = 5000.0  # an empty kernel takes 2 to 4 us on MI300 and H100
 
 EXPERIMENTS: dict[Limiter, str] = {
@@ -49,7 +50,12 @@ class Gauge(float):
     def __new__(cls, name: str, value: float | None, unit: str = "", source: str = "") -> Self:
         known = value if value is not None and math.isfinite(value) else None
         gauge = super().__new__(cls, math.nan if known is None else known)
-        gauge.evidence = Evidence(name=name, value=None if known is None else round(known, 2), unit=unit, source=source)
+        gauge.evidence = Evidence(
+            name=name,
+            value=None if known is None else round(known, 2 if abs(known) >= 1 else 4),
+            unit=unit,
+            source=source,
+        )
         return gauge
 
     @property
@@ -74,6 +80,26 @@ def finding(limiter: Limiter, summary: str, *gauges: Gauge, experiment: str = ""
     return Diagnosis(
         limiter=limiter, summary=summary, evidence=cite(gauges), next_experiment=experiment or EXPERIMENTS[limiter]
     )
+
+
+def few_workgroups(workgroups: Gauge, cus: Gauge) -> Diagnosis | None:
+    if not workgroups < (cus if cus.known else FEWEST_CUS):
+        return None
+    device = f"{cus:.0f} CUs" if cus.known else "a whole Instinct GPU"
+    return finding("underfilled", f"{workgroups:.0f} workgroups cannot fill {device}.", workgroups, cus)
+
+
+def too_short(nanoseconds: Gauge) -> Diagnosis | None:
+    if not nanoseconds < LAUNCH_NS:
+        return None
+    return finding("launch_overhead", "The kernel is little longer than an empty launch.", nanoseconds)
+
+
+def spills(scratch: Gauge, *registers: Gauge) -> Diagnosis | None:
+    if not scratch > 0:
+        return None
+    summary = f"Each work-item keeps {scratch:.0f} bytes in scratch memory: spilled registers, or an indexed array."
+    return finding("register_spills", summary, scratch, *registers)
 
 
 def too_little(why: str, experiment: str, *gauges: Gauge) -> Diagnosis:

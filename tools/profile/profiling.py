@@ -14,7 +14,7 @@ from ratchet.tools.judge.judge import Judge
 from ratchet.tools.rejection import Rejection
 from ratchet.tools.workspace import Worktree
 
-from . import rocprofv3, roofline
+from . import roofline
 from .analysis import Analysis
 from .cross_check import agrees, checked
 from .findings import too_little
@@ -22,6 +22,7 @@ from .kernels import definition
 from .programs import find_program
 from .registry import PROFILERS, Profiler
 from .replay import NoKernels, Replay
+from .rocprofv3.driver import nanoseconds_per_call
 
 T = TypeVar("T")
 
@@ -83,8 +84,7 @@ class Profiling:
 
     def _trace_both(self, tracer: Profiler, commit: str, shape: int, judged: ShapeTiming) -> CrossCheck:
         before, after = (
-            self._replay(tracer, side, shape, rocprofv3.nanoseconds_per_call) / 1e3
-            for side in (self._judge.incumbent, commit)
+            self._replay(tracer, side, shape, nanoseconds_per_call) / 1e3 for side in (self._judge.incumbent, commit)
         )
         if not (before > 0 and after > 0):
             raise RatchetError("rocprofv3's timestamps have no length")

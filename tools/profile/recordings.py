@@ -26,6 +26,7 @@ def read_recording(path: Path) -> Analysis:
     if path.is_file():
         raise RatchetError(f"{path} {_what_it_is(path)}")
     found, problems = _search(path)
+    found = {place: analysis for place, analysis in found.items() if analysis.diagnosis.kernel} or found
     if len(found) == 1:
         return next(iter(found.values())).noting(*problems[:2])
     if found:

@@ -1,4 +1,4 @@
-"""The profilers. A new one is a module with `read` and `drive`, and a line here."""
+"""The profilers. A new one is a `read` and a `drive`, and a line here."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,13 +8,15 @@ from typing import Literal
 from ratchet.tools.devices import reader as devices
 from ratchet.tools.isa import reader as isa
 
-from . import rocprofv3
 from .analysis import Analysis
 from .att import driver as att_driver
 from .att import reader as att
-from .compute import driver, saved
+from .compute import driver as compute_driver
+from .compute import saved
 from .ncu import driver as ncu
 from .replay import Replay
+from .rocprofv3 import driver as trace_driver
+from .rocprofv3 import reader as traces
 
 Reader = Callable[[Path], Analysis | None]
 """Takes a file or a folder. It returns None for another kind, and raises RatchetError for a damaged one of its own."""
@@ -32,9 +34,9 @@ class Profiler:
 
 
 PROFILERS = (
-    Profiler("rocprof-compute", "rocprof-compute", "amd", saved.read, driver.drive),
+    Profiler("rocprof-compute", "rocprof-compute", "amd", saved.read, compute_driver.drive),
     Profiler("thread-trace", "rocprofv3", "amd", att.read, att_driver.drive, automatic=False),
-    Profiler("rocprofv3", "rocprofv3", "amd", rocprofv3.read, rocprofv3.drive),
+    Profiler("rocprofv3", "rocprofv3", "amd", traces.read, trace_driver.drive),
     Profiler("ncu", "ncu", "nvidia", ncu.read, ncu.drive),
 )
 READERS: tuple[Reader, ...] = (*(profiler.read for profiler in PROFILERS), isa.read, devices.read)

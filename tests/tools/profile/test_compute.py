@@ -68,6 +68,11 @@ def test_a_report_that_is_cut_anywhere_but_after_a_table_is_refused(read):
                 read(text[:end])
 
 
+def test_a_tiny_grid_is_under_filled_on_any_gpu(read):
+    launch = box("7.1 Launch Stats", ["Metric", "Avg"], ["Grid Size", "256.00"], ["Workgroup Size", "64.00"])
+    assert read(launch).diagnosis.summary == "4 workgroups cannot fill a whole Instinct GPU."
+
+
 def test_a_printed_comparison_keeps_blanks_and_states_other_conditions(read):
     system = box("1. System Info", ["", "Info", "Info"], ["gpu_model", "MI300X", "MI300A"], ["max_sclk", 2100, 2100])
     rows = [["A", "2.00", "3.0 (50.0%)", 1], ["B", "", "0.0 (0.0%)", 0], ["C", "0.00", "0.0 (0.0%)", 0]]

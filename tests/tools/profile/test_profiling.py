@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from ratchet.agent import api, runner
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.records import ShapeTiming, Timing, Verdict
 from ratchet.tools import patching
@@ -14,7 +15,7 @@ from ratchet.tools.profile.cross_check import agrees
 from ratchet.tools.profile.profiling import Profiling
 from ratchet.tools.target import load_target
 from ratchet.tools.toolbox import find_tool
-from tests.support import FILES, TASK, ratchet, write_files
+from tests.support import FILES, TASK, write_files
 
 from . import reports
 from .reports import KERNEL, SHARED
@@ -91,27 +92,24 @@ def win():
 
 
 @pytest.mark.parametrize(("release", "candidate_ns"), [((3, 0), 10000), ((3, 2), 90000), ((3, 11), 10000)])
-def test_a_whole_run_against_each_release(install, make_target, tmp_path, release, candidate_ns):
+def test_a_whole_run_against_each_release(install, make_target, station, tmp_path, monkeypatch, release, candidate_ns):
     answers = recordings(release) if SHARED.is_dir() else {}
     calls = install(release, traces=[marked(40000), marked(candidate_ns)], **answers)
     steps = [("apply_patch", {"path": "kernel.py", "old": "= 8", "new": "= 1"}), ("submit", {"summary": "One pass"})]
     lines = [json.dumps({"iteration": 1, "tool": tool, "arguments": arguments}) for tool, arguments in steps]
     (tmp_path / "replay.jsonl").write_text("\n".join(lines))
-    found = (
-        {"PATH": os.environ["PATH"].partition(os.pathsep)[2], "ROCM_PATH": str(tmp_path / "rocm")}
-        if release[1] > 9
-        else {}
-    )
+    if release == (3, 11):
+        monkeypatch.setenv("PATH", os.environ["PATH"].partition(os.pathsep)[2])
+        monkeypatch.setenv("ROCM_PATH", str(tmp_path / "rocm"))
+    monkeypatch.setattr(runner, "open_judge", lambda target, _, __, *kept: judge_at(station, target, *kept))
     target = make_target({"ratchet.toml": FILES["ratchet.toml"] + "baselines = []\n"})
-    options = ("--model", f"replay:{tmp_path / 'replay.jsonl'}", "--iterations", 1, "--runs-dir", tmp_path / "runs")
-    done = ratchet("run", target, *options, "--json", **found)
+    run = api.run(target, model=f"replay:{tmp_path / 'replay.jsonl'}", iterations=1, runs_dir=tmp_path / "runs")
 
-    result = json.loads(done.stdout)
-    iteration, agreed = Path(result["run_dir"]) / "iteration-001", candidate_ns < 40000
-    assert (done.returncode, result["status"], result["accepted"]) == (0, "completed", agreed)
+    iteration, agreed = run.run_dir / "iteration-001", candidate_ns < 40000
+    assert (run.status, run.accepted) == ("completed", agreed)
     brief, verdict = (iteration / "brief.md").read_text(), json.loads((iteration / "verdict.json").read_text())
     assert "memory_latency" in brief and "(rocprof-compute 2.1." in brief and "failed" not in brief
-    assert ("485.48" if release == (3, 11) else "424.17") in brief if answers else "600.25" in brief
+    assert ("600.25" if not answers else "485.48" if release == (3, 11) else "424.17") in brief
     check = verdict["cross_check"]
     assert (check["incumbent_us"], check["candidate_us"], check["agrees"]) == (40, candidate_ns / 1000, agreed)
     assert check["judged"]["speedup"] > 1 and verdict["reason"] == ("faster" if agreed else "inconclusive")

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 from ratchet.memory.diagnosis import Diagnosis
 
 from ..analysis import Kernel, Metric
-from ..findings import LAUNCH_NS, SATURATED, cite, finding, highest, too_little
+from ..findings import SATURATED, cite, few_workgroups, finding, highest, spills, too_little, too_short
 from .gauges import Gauges
 
 Block = Literal["sol", "roofline", "spi", "wavefront", "cu_pipe", "lds", "vl1d", "l2"]
@@ -20,14 +20,24 @@ REGISTER_FILE, WAVES_PER_SIMD = 512, 8  # on CDNA2 to CDNA4, where VGPRs and AGP
 def diagnose(
     metrics: list[Metric], kernel: Kernel | None, left_out: list[str], origin: str = "rocprof-compute"
 ) -> Diagnosis:
-    gauges = Gauges(metrics, kernel, origin)
-    rules = (_saturated, _strided, _few_workgroups, _conflicts, _spills, _lds_shortage, _register_shortage, _waiting)
-    diagnosis = next((found for rule in rules if (found := rule(gauges))), None) or _unknown(gauges, metrics)
-    context = cite([gauges.nanoseconds, gauges.hbm, gauges.compute, gauges.occupancy])
+    g = Gauges(metrics, kernel, origin)
+    diagnosis = (
+        _saturated(g)
+        or _strided(g)
+        or too_short(g.nanoseconds)
+        or few_workgroups(g.workgroups, g.cus)
+        or _conflicts(g)
+        or spills(g.scratch, g.vgprs, g.agprs)
+        or _lds_shortage(g)
+        or _register_shortage(g)
+        or _waiting(g)
+        or _unknown(g, metrics)
+    )
+    context = cite([g.nanoseconds, g.hbm, g.compute, g.occupancy])
     return diagnosis.amended(
         kernel=kernel.name if kernel else "",
         evidence=list(dict.fromkeys([*diagnosis.evidence, *context])),
-        notes=[*_caveats(gauges), *_empty_panels(metrics, left_out)],
+        notes=[*_caveats(g), *_empty_panels(metrics, left_out)],
     )
 
 
@@ -65,27 +75,11 @@ def _strided(g: Gauges) -> Diagnosis | None:
     return finding("memory_access_pattern", summary, g.l1_hits, g.coalescing, g.l2_hits, g.l2, g.read)
 
 
-def _few_workgroups(g: Gauges) -> Diagnosis | None:
-    if g.nanoseconds < LAUNCH_NS:
-        return finding("launch_overhead", "The kernel is little longer than an empty launch.", g.nanoseconds)
-    if g.workgroups < g.cus:
-        summary = f"{g.workgroups:.0f} workgroups cannot fill {g.cus:.0f} CUs."
-        return finding("underfilled", summary, g.workgroups, g.cus, g.active_cus)
-    return None
-
-
 def _conflicts(g: Gauges) -> Diagnosis | None:
     if not (g.conflicts >= 0.5 or g.conflict_rate >= 10) or g.lds < SHORTAGE:
         return None
     summary = "LDS accesses collide on banks, and are repeated."
     return finding("lds_bank_conflicts", summary, g.conflicts, g.conflict_rate, g.lds)
-
-
-def _spills(g: Gauges) -> Diagnosis | None:
-    if not g.scratch > 0:
-        return None
-    summary = f"Each work-item keeps {g.scratch:.0f} bytes in scratch memory: spilled registers, or an indexed array."
-    return finding("register_spills", summary, g.scratch, g.vgprs, g.agprs)
 
 
 def _lds_shortage(g: Gauges) -> Diagnosis | None:

@@ -7,7 +7,9 @@ from ratchet.memory.errors import RatchetError
 
 HEADING = re.compile(r"[\s|├─]*(?:(\d+(?:\.\d+)?)\.? +(?=[A-Za-z])|(?=Detected Kernels|Dispatch list))(.+?):?\s*")
 KERNEL_HEADING = re.compile(r"\s*Kernel \d+: ")
-UNFINISHED = re.compile(r"\s*(-+|⡇.*|⣀+|D[ a-z]*|(?!4\.|21\.)\d+\.?\d*( [A-Z].*)?)\s*")  # blocks 4 and 21 may be left empty
+UNFINISHED = re.compile(
+    r"\s*(-+|⡇.*|⣀+|D[ a-z]*|(?!4\.|21\.)\d+\.?\d*( [A-Z].*)?)\s*"
+)  # blocks 4 and 21 may be left empty
 
 
 @dataclass

@@ -91,7 +91,11 @@ def _analyse(sheets: list[Sheet], system: dict[str, str], ceilings: list[Metric]
         if name.startswith(COUNTER_BLOCKS)
     ]
     return Analysis(
-        kind=KIND, diagnosis=diagnosis, kernels=kernels, metrics=metrics + counters + ceilings, system=system
+        kind=KIND if system else "ROCm counters",
+        diagnosis=diagnosis,
+        kernels=kernels,
+        metrics=metrics + counters + ceilings,
+        system=system,
     )
 
 

@@ -5,7 +5,7 @@ import re
 from ratchet.memory.diagnosis import Diagnosis, Limiter
 
 from ..analysis import Metric
-from ..findings import LAUNCH_NS, SATURATED, Gauge, cite, finding, highest, too_little
+from ..findings import SATURATED, Gauge, cite, finding, highest, too_little, too_short
 from ..kernels import NANOSECONDS
 
 SECTIONS = (
@@ -78,7 +78,7 @@ class Gauges:
 
 def diagnose(metrics: list[Metric]) -> Diagnosis:
     g = Gauges(metrics)
-    diagnosis = _saturated(g) or _small(g) or _short_of_resources(g) or _stalled(g)
+    diagnosis = _saturated(g) or too_short(g.nanoseconds) or _small(g) or _short_of_resources(g) or _stalled(g)
     context = cite([g.nanoseconds, g.compute, g.memory, g.dram, g.occupancy])
     return diagnosis.amended(evidence=list(dict.fromkeys([*diagnosis.evidence, *context])))
 
@@ -96,8 +96,6 @@ def _saturated(g: Gauges) -> Diagnosis | None:
 
 
 def _small(g: Gauges) -> Diagnosis | None:
-    if g.nanoseconds < LAUNCH_NS:
-        return finding("launch_overhead", "The kernel is little longer than an empty launch.", g.nanoseconds, g.blocks)
     if g.blocks < g.sms:
         return finding("underfilled", f"{g.blocks:.0f} blocks cannot fill {g.sms:.0f} SMs.", g.blocks, g.sms, g.waves)
     if g.waves < 0.5 and g.occupancy < LOW_OCCUPANCY:

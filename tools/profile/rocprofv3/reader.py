@@ -1,19 +1,17 @@
-"""rocprofv3's kernel statistics and traces: reading them, and making them."""
+"""Reads rocprofv3's CSV files: kernel statistics, kernel traces and the list of devices."""
 
 import math
 import re
 from pathlib import Path
-from statistics import median
 from typing import NamedTuple
 
-from ratchet.memory.diagnosis import Diagnosis
 from ratchet.memory.errors import RatchetError
 
-from .analysis import Analysis, Kernel, Metric
-from .findings import LAUNCH_NS, Gauge, cite, finding, too_little
-from .kernels import FRAMEWORK, hot, listing, tally
-from .replay import CALLS, WARM_UPS, NoKernels, Replay, measured_calls
-from .sheets import RESAVE, Row, Sheet, key, read_output, read_sheet, refuse_rounded
+from ..analysis import Analysis, Kernel, Metric
+from ..findings import too_little
+from ..kernels import hot, tally
+from ..sheets import RESAVE, Row, Sheet, key, read_output, read_sheet, refuse_rounded
+from .rules import diagnose, launch_gauges
 
 STATISTICS = {
     "calls": "Calls",
@@ -26,7 +24,6 @@ STATISTICS = {
 }
 RESOURCES = re.compile(r".+(size[xyz]?|count)")
 DOMAIN = re.compile(r"(KERNEL|MEMORY|SCRATCH|HIP|HSA|MARKER|RCCL)_[A-Z_]+|(hip[A-Z]|__hip[A-Z]|hsa_)\w+")
-FEWEST_CUS = 104  # of the Instinct GPUs since MI200, unpartitioned
 
 
 class Launch(NamedTuple):
@@ -39,8 +36,8 @@ class Launch(NamedTuple):
 def read(path: Path) -> Analysis | None:
     if path.is_dir():
         return _read_folder(path)
-    if launches := _read_trace(path):
-        return _analyse_trace(launches, _read_gpu(_sibling(path, "agent_info")))
+    if launches := read_trace(path):
+        return analyse_trace(launches, _read_gpu(_sibling(path, "agent_info")))
     if sheet := read_sheet(path, "Calls", "TotalDurationNs"):
         return _analyse_statistics(sheet, path)
     if system := _read_gpu(path):
@@ -49,46 +46,6 @@ def read(path: Path) -> Analysis | None:
     if read_output(path, 200).startswith("usage: rocprofv3"):
         raise RatchetError(f"{path} holds no measurements: it is rocprofv3's help text. Give its CSV files")
     return None
-
-
-def drive(replay: Replay) -> Analysis:
-    launches = [launch for call in _trace(replay) for launch in call]
-    if not launches:
-        return _statistics(replay)
-    return _analyse_trace(launches, {"cu_per_gpu": str(replay.judge.hardware.compute_units)}, measured=True)
-
-
-def nanoseconds_per_call(replay: Replay) -> float:
-    """The time in kernels, without the gaps between them."""
-    if calls := _trace(replay):
-        return median(sum(launch.nanoseconds for launch in call) for call in calls)
-    kernels = _statistics(replay).kernels
-    own = [kernel for kernel in kernels if not FRAMEWORK.search(kernel.name)] or kernels
-    return sum(kernel.total_ns or 0 for kernel in own) / (WARM_UPS + CALLS)
-
-
-def _trace(replay: Replay) -> list[list[Launch]]:
-    """The launches of each measured call, or nothing if the trace lacks the replay's markers."""
-    csv = ["--output-format", "csv"] if "--output-format" in replay.help() else []  # a database is the default from 7.0
-    replay.profile("--kernel-trace", "--stats", *csv, "-d", replay.folder, "-o", "ratchet")
-    launches = sorted(
-        (one for file in replay.folder.rglob("*kernel_trace.csv") for one in _read_trace(file)), key=_start
-    )
-    calls = measured_calls(launches, lambda launch: launch.kernel)
-    if calls and not any(calls):
-        raise NoKernels("rocprofv3 saw no kernel")
-    return calls
-
-
-def _start(launch: Launch) -> int:
-    return launch.start
-
-
-def _statistics(replay: Replay) -> Analysis:
-    files = [file for kind in ("stats", "trace") for file in replay.folder.rglob(f"*kernel_{kind}.csv")]
-    if not (files and (analysis := read(files[0]))):
-        raise NoKernels("rocprofv3 saw no kernel")
-    return analysis
 
 
 def _sibling(path: Path, kind: str) -> Path:
@@ -122,7 +79,7 @@ def _read_gpu(path: Path) -> dict[str, str]:
     return {name: " or ".join(sorted(each)) for name, each in values.items() if any(each)}
 
 
-def _read_trace(path: Path) -> list[Launch]:
+def read_trace(path: Path) -> list[Launch]:
     sheet = read_sheet(path, "Kernel_Name", "Start_Timestamp")
     if sheet and not sheet.rows:
         raise RatchetError(f"{path} has headers and no launches: it is truncated, or no kernel ran")
@@ -136,17 +93,17 @@ def _read_trace(path: Path) -> list[Launch]:
     return launches
 
 
-def _analyse_trace(launches: list[Launch], system: dict[str, str], *, measured: bool = False) -> Analysis:
+def analyse_trace(launches: list[Launch], system: dict[str, str], *, measured: bool = False) -> Analysis:
     """`measured` launches are all the task's own, whoever wrote their kernels."""
     kernels = tally((launch.kernel, launch.nanoseconds) for launch in launches)
     kernel = kernels[0] if measured else hot(kernels)
-    row = max((launch for launch in launches if launch.kernel == kernel.name), key=_start).row
+    row = max((launch for launch in launches if launch.kernel == kernel.name), key=lambda launch: launch.start).row
     resources = [
         Metric(name=header, value=row.number(header), table="The hot kernel's last launch")
         for header in row.headers
         if RESOURCES.fullmatch(key(header))
     ]
-    diagnosis = _diagnose(kernels, kernel, _launch_gauges(row, system))
+    diagnosis = diagnose(kernels, kernel, launch_gauges(row, system))
     return Analysis(kind="rocprofv3 trace", diagnosis=diagnosis, kernels=kernels, metrics=resources, system=system)
 
 
@@ -177,51 +134,5 @@ def _analyse_statistics(sheet: Sheet, path: Path) -> Analysis:
         )
         return Analysis(kind="rocprofv3 statistics", diagnosis=diagnosis, metrics=metrics)
     kernels.sort(key=lambda kernel: -(kernel.total_ns or 0))
-    diagnosis = _diagnose(kernels, hot(kernels), {})
+    diagnosis = diagnose(kernels, hot(kernels), {})
     return Analysis(kind="rocprofv3 statistics", diagnosis=diagnosis, kernels=kernels, metrics=metrics)
-
-
-def _launch_gauges(row: Row, system: dict[str, str]) -> dict[str, Gauge]:
-    def gauge(name: str, unit: str, *columns: str) -> Gauge:
-        value = row.number(*columns)
-        return Gauge(name, value, unit, "" if value is None else f"rocprofv3 {columns[0]}")
-
-    sizes = [(row.number(f"Grid_Size_{axis}"), row.number(f"Workgroup_Size_{axis}")) for axis in "XYZ"]
-    workgroups = math.prod(math.ceil(grid / group) if grid and group else math.nan for grid, group in sizes)
-    cus = system.get("cu_per_gpu", "")
-    return {
-        "workgroups": Gauge("Workgroups", workgroups, "", "rocprofv3 Grid_Size over Workgroup_Size"),
-        "cus": Gauge("CUs", float(cus), "", "rocprofv3 agent") if cus.isdecimal() else Gauge("CUs", None),
-        "scratch": gauge("Scratch", "bytes a work-item", "Scratch_Size", "Private_Segment_Size"),
-        "lds": gauge("LDS", "bytes", "LDS_Block_Size", "Group_Segment_Size"),
-        "vgprs": gauge("VGPRs", "", "VGPR_Count"),
-        "agprs": gauge("AGPRs", "", "Accum_VGPR_Count"),
-    }
-
-
-def _diagnose(kernels: list[Kernel], kernel: Kernel, launch: dict[str, Gauge]) -> Diagnosis:
-    typical = kernel.median_ns or kernel.mean_ns or None
-    time = Gauge(f"{'Median' if kernel.median_ns else 'Mean'} kernel time", typical, "ns", "rocprofv3")
-    workgroups, cus, scratch = (launch.get(name, Gauge(name, None)) for name in ("workgroups", "cus", "scratch"))
-    if time < LAUNCH_NS:
-        diagnosis = finding("launch_overhead", "The kernel is little longer than an empty launch.")
-    elif workgroups < (cus if cus.known else FEWEST_CUS):
-        device = f"{cus:.0f} CUs" if cus.known else "a whole Instinct GPU"
-        diagnosis = finding("underfilled", f"{workgroups:.0f} workgroups cannot fill {device}.")
-    elif scratch > 0:
-        diagnosis = finding("register_spills", f"Each work-item keeps {scratch:.0f} bytes in scratch memory.")
-    else:
-        counters = "Profile this kernel with rocprof-compute, or take a thread trace of it."
-        diagnosis = too_little("times say which kernel is hot, and not what limits it", counters)
-    share = Gauge("Share of all kernel time", kernel.percent, "%", "rocprofv3")
-    passed_over = sum(other.percent or 0 for other in kernels if FRAMEWORK.search(other.name) and other != kernel)
-    notes = {
-        f"Torch's and the runtime's own kernels take {passed_over:.0f}% of the time.": passed_over >= 10,
-        "Its slowest launch, probably a warm-up, skews the mean.": (kernel.max_ns or 0) > 5 * time,
-    }
-    return diagnosis.amended(
-        kernel=kernel.name,
-        evidence=cite([time, Gauge("Calls", kernel.calls, "", "rocprofv3"), share, *launch.values()]),
-        regions=listing(kernels),
-        notes=[note for note, holds in notes.items() if holds],
-    )

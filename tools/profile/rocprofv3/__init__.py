@@ -1,0 +1,1 @@
+"""rocprofv3's kernel statistics and traces."""
