@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ from ratchet.memory.errors import RatchetError
 from ratchet.memory.records import CrossCheck, ShapeTiming, Verdict, describe_shape
 from ratchet.tools.git import git
 from ratchet.tools.judge.judge import Judge
+from ratchet.tools.judge.station import Progress
 from ratchet.tools.rejection import Rejection
 from ratchet.tools.workspace import Worktree
 
@@ -32,7 +34,9 @@ NAMES = (*(profiler.name for profiler in PROFILERS), TORCH)
 
 
 class Profiling:
-    def __init__(self, judge: Judge) -> None:
+    def __init__(self, judge: Judge, say: Progress = lambda _: None) -> None:
+        """`say` hears of each way in which a profiler fails, once."""
+        self._say = cache(say)
         self._judge, self._on_gpu = judge, judge.hardware.device == "cuda"
         self._choice = os.environ.get(CHOICE) or None
         if self._choice not in (None, *NAMES):
@@ -61,7 +65,7 @@ class Profiling:
                 if isinstance(result, Analysis):
                     analysis = _joined(result, analysis)
                     break
-                notes += [f"{result}."] if wanted or self._on_gpu or not isinstance(result, NoKernels) else []
+                notes += [f"{result}."] if self._report(result) or wanted else []
         diagnosis, where = analysis.diagnosis, describe_shape(self._judge.plan.shapes[shape])
         source = definition(diagnosis.kernel, self._judge.repository.editable(commit))
         diagnosis = diagnosis.amended(summary=f"At {where}. {diagnosis.summary}", regions=[*source, *diagnosis.regions])
@@ -79,8 +83,14 @@ class Profiling:
         except Rejection as rejection:
             return Verdict(reason=rejection.reason, detail=str(rejection), seconds=verdict.seconds)
         except RatchetError as error:
-            warnings = [f"Not cross-checked: {error}."] if self._on_gpu or not isinstance(error, NoKernels) else []
+            warnings = [f"Not cross-checked: {error}."] if self._report(error) else []
             return verdict.model_copy(update={"warnings": verdict.warnings + warnings})
+
+    def _report(self, error: RatchetError) -> bool:
+        """Tells the user, unless it is only that a CPU target launches no kernel."""
+        if worth := self._on_gpu or not isinstance(error, NoKernels):
+            self._say(f"{error}.")
+        return worth
 
     def _trace_both(self, tracer: Profiler, commit: str, shape: int, judged: ShapeTiming) -> CrossCheck:
         before, after = (

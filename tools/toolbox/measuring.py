@@ -4,20 +4,15 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ratchet.memory.records import describe_shape
 from ratchet.tools.judge.explain import per_shape
-from ratchet.tools.judge.judge import Judge
 from ratchet.tools.judge.rule import LATENCY_FLOOR, SHAPE_FLOOR, regressed
 from ratchet.tools.profile.analysis import Analysis
 from ratchet.tools.profile.comparison import compare
 from ratchet.tools.profile.compute.rules import Block
 from ratchet.tools.profile.profiling import NAMES
-from ratchet.tools.worker.protocol import OUTSIDE_OPERATORS
 
 from .attempt import Attempt
 from .tool import Arguments
-
-PROFILE_ROWS = 8
 
 
 def run_op_test(attempt: Attempt, arguments: Arguments) -> str:
@@ -73,21 +68,6 @@ def profile(attempt: Attempt, arguments: Profile) -> str:
 
     draft = analyse(attempt.draft)
     return str((compare(analyse(attempt.base), draft) if arguments.compare else draft).diagnosis)
-
-
-def kernel_table(judge: Judge, commit: str, shape: int | None = None) -> str:
-    shape = judge.plan.slowest if shape is None else shape
-    kernels, where = judge.profile(commit, shape)[:PROFILE_ROWS], describe_shape(judge.plan.shapes[shape])
-    total = sum(row.seconds for row in kernels)
-    if not kernels or (kernels[0].name == OUTSIDE_OPERATORS and kernels[0].seconds > 0.9 * total):
-        return (
-            f"At {where} the time goes to code that torch.profiler cannot see into; reason from the source and bench."
-        )
-    rows = [
-        f"{row.seconds / total:4.0%} {1e6 * row.seconds:10.2f} us {row.launches:4g}x  {row.name[:120]}"
-        for row in kernels
-    ]
-    return "\n".join([f"torch.profiler at {where}, per call (its overhead inflates the times):", *rows])
 
 
 class Tune(Arguments):

@@ -91,7 +91,7 @@ def win():
     return Verdict(reason="faster", detail="", timing=Timing(shapes=[shape_timing(100, 50)], pairs=3, **ratios))
 
 
-@pytest.mark.parametrize(("release", "candidate_ns"), [((3, 0), 10000), ((3, 2), 90000), ((3, 11), 10000)])
+@pytest.mark.parametrize(("release", "candidate_ns"), [((3, 0), 50000), ((3, 2), 90000), ((3, 11), 10000)])
 def test_a_whole_run_against_each_release(install, make_target, station, tmp_path, monkeypatch, release, candidate_ns):
     answers = recordings(release) if SHARED.is_dir() else {}
     calls = install(release, traces=[marked(40000), marked(candidate_ns)], **answers)
@@ -151,7 +151,10 @@ def test_a_subset_of_counters_says_which_panels_are_empty(install, judge, releas
 
 def test_a_failure_is_reported_and_the_next_profiler_answers(install, judge):
     calls = install(failure="Permission denied: /dev/kfd", traces=[marked(3000)])
-    diagnosis = Profiling(judge).diagnose(judge.incumbent)
+    said = []
+    profiling = Profiling(judge, said.append)
+    diagnosis = profiling.diagnose(judge.incumbent)
+    assert profiling.diagnose(judge.incumbent) == diagnosis and said == diagnosis.notes[:1]
     assert "Permission denied: /dev/kfd" in diagnosis.notes[0] and "render and video groups" in diagnosis.notes[0]
     assert (diagnosis.limiter, diagnosis.kernel) == ("launch_overhead", KERNEL)
     assert sum("profile -n" in call for call in calls()) == 1

@@ -8,6 +8,7 @@ from ..analysis import Analysis, Kernel
 from ..failures import explain_failure
 from ..kernels import hot
 from ..replay import MARKER, NoKernels, Replay, Runner, measured_calls
+from ..sheets import key
 from .report import dispatches, parse_report
 from .rules import BLOCKS, blocks_to_open
 from .tables import parse_tables
@@ -80,8 +81,9 @@ def _select_hot_kernel(runner: Runner, workload: Path) -> list[object]:
     kernels: list[Kernel] = listed.kernels if listed else []
     launches = dispatches(parse_tables(output, "the list of kernels"))
     measured = [launch for call in measured_calls(launches, lambda launch: launch[1]) for launch in call]
-    if called := [kernel.name for kernel in kernels if any(kernel.name == name for _, name in measured)]:
-        return ["--dispatch", *(id_ for id_, name in measured if name == called[0])]
-    if not kernels or any(MARKER in name for _, name in launches):
+    for kernel in kernels:
+        if ids := [id_ for id_, name in measured if key(name) == key(kernel.name)]:  # the two tables wrap differently
+            return ["--dispatch", *ids]
+    if not kernels or (not measured and any(MARKER in name for _, name in launches)):
         raise NoKernels("rocprof-compute saw no kernel")
     return ["-k", kernels.index(hot(kernels))]

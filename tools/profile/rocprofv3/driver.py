@@ -12,7 +12,8 @@ def drive(replay: Replay) -> Analysis:
     launches = [launch for call in _trace(replay) for launch in call]
     if not launches:
         return _statistics(replay)
-    return analyse_trace(launches, {"cu_per_gpu": str(replay.judge.hardware.compute_units)}, measured=True)
+    analysis = analyse_trace(launches, {"cu_per_gpu": str(replay.judge.hardware.compute_units)}, measured=True)
+    return analysis.model_copy(update={"diagnosis": analysis.diagnosis.amended(regions=[])})  # they span many calls
 
 
 def nanoseconds_per_call(replay: Replay) -> float:
