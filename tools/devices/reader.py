@@ -11,13 +11,14 @@ from ratchet.tools.profile.sheets import HEAD_BYTES, read_output
 from .smi import parse_gpus
 
 NO_DRIVER = re.compile(r"^ERROR:root:Driver not initialized|^ROCk module is NOT loaded", re.MULTILINE)
+SMI_WORDS = re.compile(r"(?i)vram|gfx|bdf|socket.power|process_list|GPU use|Device ID|utilization\.gpu|memory\.used")
 JSON_START = re.compile(r'\s*(\{\s*"(gpu_data|card\d+)"|\[\s*\{\s*"gpu"\s*:)')
 ENDINGS = {"ROCm System Management Interface": "End of ROCm SMI Log", "HSA System Attributes": "*** Done ***"}
 
 
 def read(path: Path) -> Analysis | None:
     text = read_output(path, 4 * HEAD_BYTES) if path.is_file() else ""
-    gpus = parse_gpus(text)
+    gpus = parse_gpus(text) if SMI_WORDS.search(text) else []
     if not gpus and NO_DRIVER.search(text):
         mend = "load it (modprobe amdgpu), or give the container /dev/kfd and /dev/dri"
         raise RatchetError(f"{path} says that the amdgpu driver is not loaded, so no GPU was listed; {mend}")

@@ -28,7 +28,7 @@ NUMBER = re.compile(r"\d+([.,\s]\d{3})*([.,]\d+)?([eE][-+]\d+)?")
 
 
 def parse_gpus(text: str) -> list[Gpu]:
-    """Empty if `text` is no listing of GPUs, or is JSON that was cut off. A damaged CSV file is refused."""
+    """Empty if `text` is no listing of GPUs, or is JSON that was cut off. A damaged table is refused."""
     vendor: Vendor = "nvidia" if re.search(r"\b(utilization\.gpu|memory\.used)\b", text) else "amd"
     for form in (_json, _rocminfo, _rocm_smi_lines, _rocm_smi_table, _amd_smi_blocks, _amd_smi_table, _csv):
         gpus: dict[int, Gpu] = {}
@@ -70,7 +70,7 @@ def _gpu(vendor: Vendor, index: int, fields: Fields) -> Gpu:
         if used is not None and total
         else _number(text("gpu memory allocated (vram%)")),
         memory_bytes=total,
-        pids=[int(text("pid"))] if text("pid").isdigit() and holds_memory else [],
+        pids=[int(text("pid"))] if text("pid").isdecimal() and holds_memory else [],
     )
 
 
@@ -120,7 +120,7 @@ def _rocminfo(text: str) -> Rows:
     agents = [(_blocks(agent), agent) for agent in re.split(r"^Agent \d+\s*$", text, flags=re.MULTILINE)[1:]]
     for index, (fields, agent) in enumerate(entry for entry in agents if entry[0].get("device type") == "GPU"):
         fields["gfx version"] = fields.get("name", "")
-        if (address := fields.get("bdfid", "")).isdigit():
+        if (address := fields.get("bdfid", "")).isdecimal():
             fields["bdf"] = f"{int(address) >> 8:02x}:{int(address) >> 3 & 31:02x}.{int(address) & 7}"
         if pool := re.search(r"Segment:\s+GLOBAL.*\n\s+Size:\s+(\d+)", agent):
             fields["total_vram"] = f"{pool[1]} KB"
@@ -143,6 +143,8 @@ def _rocm_smi_table(text: str) -> Rows:
 
 def _amd_smi_blocks(text: str) -> Rows:
     parts = re.split(r"^GPU: (\d+)\s*$", text, flags=re.MULTILINE)
+    if len(parts) > 3 and "PROCESS_INFO" not in text and len(_blocks(parts[-1])) < len(_blocks(parts[2])):
+        raise RatchetError(f"the list of GPUs is truncated at GPU {parts[-2]}. Copy the whole file again")
     for index, block in zip(parts[1::2], parts[2::2], strict=True):
         for part in block.split("PROCESS_INFO:"):
             yield int(index), _blocks(part)
@@ -154,7 +156,9 @@ def _amd_smi_table(text: str) -> Rows:
         cells = re.findall(r"[\d.]+(?:/ *[\d.]+)? (?:%|°C|W|[A-Z][A-Za-z]{1,2}(?:/s)?)(?!\S)|\S+", line)
         if cells[:1] == ["GPU"] and {cell.lower() for cell in cells} & {*BUSY, *USED, "power"}:
             header = cells
-        elif header and len(cells) == len(header) and cells[0].isdigit():
+        elif header and cells and cells[0].isdecimal():
+            if len(cells) != len(header):
+                raise RatchetError(f"the list of GPUs is truncated, or of a new form, at GPU {cells[0]}; use --json")
             yield int(cells[0]), _fields(zip(header, cells, strict=True))
 
 

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from ratchet.tools.projects.aiter_modules import ROOTS, SUBMODULE, TABLE
 
-STANDARD = "-std=c++20"
+# Of those that every module gets, the ones that a plain clang knows too.
+COMMON = ("-std=c++20", "-fgpu-flush-denormals-to-zero", "-fno-offload-uniform-block")
+BACKEND = ("-amdgpu-kernarg-preload-count=32", "-enable-post-misched=0", "-amdgpu-early-inline-all=true")
 # The table's entries are Python expressions, which aiter evaluates. Here they are only matched.
 STRING = re.compile(r"""f?(['"])(.*)\1""")
 DEFAULT = re.compile(r"\{os\.environ\.get\([^,]+, *(\w+)\)\}")
@@ -21,7 +23,8 @@ def aiter_flags(root: Path, path: str) -> list[str]:
                 flags = [word for flag in _values(root, module.get("flags_extra_hip", [])) for word in flag.split()]
                 flags += [f"-I{folder}" for folder in _values(root, module.get("extra_include", []))]
                 with_ck = (ck := root / SUBMODULE / "include").is_dir()
-                return [STANDARD, f"-DENABLE_CK={with_ck:d}", *flags, f"-I{ck}"]
+                backend = [word for flag in BACKEND for word in ("-mllvm", flag)]
+                return [*COMMON, *backend, f"-DENABLE_CK={with_ck:d}", f"-I{ck}", *flags]
     return []
 
 

@@ -87,7 +87,7 @@ def diagnose(kernel: CompiledKernel) -> Diagnosis:
 
 def caveats(kernel: CompiledKernel) -> Iterator[str]:
     names = {step.name for step in kernel.code}
-    if kernel.vgprs is None:
+    if kernel.registers is None:
         yield "The listing states no registers, LDS or scratch; a compiler's own (-S) does."
     if kernel.lds == 0 and any(name.startswith(("ds_read", "ds_write")) for name in names):
         yield "Its LDS is asked for at launch, so occupancy may be lower. Triton's JSON file states the size."

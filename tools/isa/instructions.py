@@ -5,7 +5,7 @@ from typing import Literal
 
 Unit = Literal["load", "store", "scalar_load", "lds", "matrix", "vector", "scalar"]
 
-MNEMONIC = re.compile(r"(s|v|ds|global|buffer|tbuffer|flat|scratch|image)_[a-z0-9_]+(?=\s|$)")
+MNEMONIC = re.compile(r"(s|v|ds|global|buffer|tbuffer|flat|scratch|image)_[a-z0-9_]+(?=\s|$)(?!\s*=)")
 VECTOR_MEMORY = ("global_", "buffer_", "tbuffer_", "flat_", "scratch_", "image_")
 SHUFFLES = ("ds_bpermute", "ds_permute")
 WIDTH = re.compile(r"_(?:dwordx(?P<dwords>\d+)|[biu](?P<bits>\d+)|[us]?(?P<word>byte|short|dword))(?=_|$)")

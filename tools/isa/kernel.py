@@ -11,6 +11,7 @@ Resource = Literal["registers", "SGPRs", "LDS"]
 LDS_BYTES = {"gfx90a": 64 << 10, "gfx940": 64 << 10, "gfx941": 64 << 10, "gfx942": 64 << 10, "gfx950": 160 << 10}
 LANES, SIMDS, MAX_WAVES = 64, 4, 8
 REGISTERS, REGISTER_STEP = 512, 8  # for each lane of a SIMD, VGPRs and AGPRs together
+MAX_VGPRS = 256
 FREE_SGPRS = 100  # more cost one wave
 UNSTATED_THREADS = 1024  # what a compiler plans for without __launch_bounds__
 

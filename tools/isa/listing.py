@@ -8,9 +8,9 @@ from pathlib import PurePosixPath
 from ratchet.memory.errors import RatchetError
 
 from .instructions import mnemonic, own_line
-from .kernel import UNSTATED_THREADS, CompiledKernel, Instruction
+from .kernel import MAX_VGPRS, UNSTATED_THREADS, CompiledKernel, Instruction
 
-ARCH = re.compile(r"amdhsa-\w*-(gfx\w+)|--offload-arch=(gfx\w+)")
+ARCH = re.compile(r"amdhsa-\w*-(gfx\w+)|--offload-arch=(gfx\w+)|Flags: +0x\w+, (gfx\w+)")
 FUNCTION = re.compile(r'(?:[0-9a-f]{8,16} <(.+)>|"?([A-Za-z_][\w.$]*)"?):\s*(?:;.*)?$')
 LOCAL_LABEL = re.compile(r"(?:[0-9a-f]{8,16} <)?(\.?LBB\w+|BB\d+_\d+|label_\w+|L\d+)>?:")
 FACT = re.compile(r"; (\w+): (\d+)(?: bytes.*)?$|\.(amdhsa_\w+) (\d+)$")
@@ -19,6 +19,7 @@ FILE = re.compile(r'\.file\s+(\d+)\s+"([^"]*)"(?:\s+"([^"]*)")?')
 LOCATION = re.compile(r"\.loc\s+(\d+)\s+(\d+)[^;]*(?:;(.*))?")
 COMPILED = re.compile(r"\.amdhsa_kernel |-- Begin function|\.amdgpu_metadata")
 ENDINGS = ("s_endpgm", "s_setpc_b64")
+PADDING = ("s_nop", "s_code_end")
 FACTS = {
     "vgprs": ("NumVgprs", "VGPRs"),
     "agprs": ("NumAgprs", "agpr_count", "AGPRs"),
@@ -37,6 +38,12 @@ FACTS = {
 class _Function:
     code: list[Instruction] = field(default_factory=list)
     facts: dict[str, int] = field(default_factory=dict)
+    has_ending: bool = False
+
+    @property
+    def ended(self) -> bool:
+        """Rare paths may be placed after the s_endpgm, and branch back."""
+        return self.has_ending and self.code[-1].name in (*ENDINGS, "s_branch")
 
 
 def is_listing(text: str) -> bool:
@@ -64,10 +71,12 @@ def parse_listing(text: str, name: str) -> list[CompiledKernel]:
 
 def _truncation(text: str, functions: dict[str, _Function]) -> str:
     last = next((name for name, function in reversed(functions.items()) if function.code), None)
-    if last and not any(step.name in ENDINGS for step in functions[last].code):
-        return f"{last} has no s_endpgm"
+    if ".end_amdgpu_metadata" in text:
+        return ""
+    if last and not functions[last].ended:
+        return f"{last} stops before its s_endpgm"
     bare = ".amdgcn_target" in text and not any(function.facts for function in functions.values())
-    if (bare or COMPILED.search(text)) and ".end_amdgpu_metadata" not in text:
+    if bare or COMPILED.search(text):
         return "the metadata that ends a compiler's listing is missing"
     remarked = [name for name, function in functions.items() if {"VGPRs", "SGPRs", "TotalSGPRs"} & set(function.facts)]
     if remarked and "LDS Size [bytes/block]" not in functions[remarked[-1]].facts:
@@ -81,16 +90,17 @@ def _functions(text: str) -> dict[str, _Function]:
     files = {number: str(PurePosixPath(folder, name)) for number, folder, name in FILE.findall(text)}
     functions = {"kernel": (current := _Function())}
     source = label = ""
-    ended = True
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
         if mnemonic(line):
+            if mnemonic(line) in PADDING and current.ended and not label:
+                continue
             current.code.append(Instruction(number, " ".join(re.split(r";|//", line)[0].split()), source, label))
-            label, ended = "", mnemonic(line) in ENDINGS or (ended and mnemonic(line) in ("s_nop", "s_code_end"))
+            label, current.has_ending = "", current.has_ending or mnemonic(line) in ENDINGS
         elif found := LOCAL_LABEL.match(line):
             label = found[1]
         elif found := FUNCTION.match(line):
             name = found[1] or found[2]
-            if name in declared if declared else ended:
+            if name in declared if declared else not current.code or current.ended:
                 current, source = functions.setdefault(name, _Function()), ""
         elif found := LOCATION.match(line):
             callers = re.findall(r"@\[ (\S+?:\d+)", found[3] or "")
@@ -127,7 +137,7 @@ def _kernel(name: str, arch: str, function: _Function) -> CompiledKernel:
     stated = function.facts
     facts = {fact: next((stated[key] for key in keys if key in stated), None) for fact, keys in FACTS.items()}
     vgprs, agprs, registers = facts["vgprs"], facts["agprs"], facts["registers"]
-    if vgprs is None and registers is not None:
+    if vgprs is None and registers is not None and registers - (agprs or 0) <= MAX_VGPRS:
         facts["vgprs"] = registers - (agprs or 0)
     elif registers is None and vgprs is not None:
         facts["registers"] = vgprs + -vgprs % 4 + agprs if agprs else vgprs  # AGPRs start at a multiple of 4

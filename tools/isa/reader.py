@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ratchet.memory.errors import RatchetError
-from ratchet.tools.commands import last_lines, run_command
+from ratchet.tools.commands import first_errors, run_command
 from ratchet.tools.profile.analysis import Analysis
 from ratchet.tools.profile.sheets import HEAD_BYTES, read_output
 
@@ -70,9 +70,9 @@ def _disassemble(file: Path) -> str:
     if not (dumpers and readers):
         raise RatchetError(f"{file} is a code object, which takes llvm-objdump and llvm-readelf; install ROCm or llvm")
     lines: list[str] = []
-    command = f"{shlex.join([str(dumpers[0]), '-d', str(file)])} && {shlex.join([str(readers[0]), '-n', str(file)])}"
+    command = f"{shlex.join([str(dumpers[0]), '-d', str(file)])} && {shlex.join([str(readers[0]), '-hn', str(file)])}"
     finished = run_command(command, Path.cwd(), {}, DISASSEMBLY_SECONDS, lines.append)
     if finished.code != 0:
-        cause = last_lines(finished.output, 2)
+        cause = first_errors(finished.output).partition("\n")[0]
         raise RatchetError(f"{dumpers[0].name} cannot read {file}, which is damaged or needs a newer LLVM: {cause}")
     return "\n".join(lines)

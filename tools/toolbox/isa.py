@@ -49,6 +49,6 @@ def isa(attempt: Attempt, arguments: Isa) -> str:
     if arguments.start is not None:
         return excerpt(by_suspicion(kernels)[0], arguments.start)
     parts = [heading(draft, request), describe(kernels), *draft.problems]
-    return "\n".join(
-        parts + (["Incumbent -> draft:", compare(base.without(hidden), kernels)] if attempt.diff() else [])
-    )
+    if attempt.diff():
+        parts += ["Incumbent -> draft:", compare(base.without(hidden), kernels)]
+    return "\n".join(parts)

@@ -143,7 +143,19 @@ def test_a_process_list_survives_a_spreadsheet():
     assert (gpu.index, gpu.pids, gpu.state) == (3, [207590], "occupied")
 
 
-@pytest.mark.parametrize("text", ['{"gpu_data": [{"gpu": 0, "usa', "== ROCm System Management Interface ==\nGPU[0]"])
+def test_a_settings_file_is_no_list_of_gpus(tmp_path):
+    assert read(write_files(tmp_path, {"job.json": '{"gpu": 0, "batch": 3}'}) / "job.json") is None
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"gpu_data": [{"gpu": 0, "usa',
+        "GPU  POWER  GFX_UTIL\n0  182 W",
+        "GPU: 0\n BDF: 0000:05:00.0\nGPU: 1\n",
+        "== ROCm System Management Interface ==\nGPU[0]",
+    ],
+)
 def test_a_truncated_list_is_refused(tmp_path, text):
     with pytest.raises(RatchetError, match="truncated"):
         read(write_files(tmp_path, {"smi": text}) / "smi")

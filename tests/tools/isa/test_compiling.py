@@ -4,14 +4,18 @@ import importlib.util
 import json
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from ratchet.agent.commands import devices
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.history import History
+from ratchet.tools.isa import inspection
 from ratchet.tools.isa.aiter_flags import aiter_flags
+from ratchet.tools.isa.compiling import Compiled, Request, compile_tree
 from ratchet.tools.isa.inspection import difference
+from ratchet.tools.isa.kernel import CompiledKernel
 from ratchet.tools.isa.reader import read, read_kernels
 from ratchet.tools.isa.toolchain import find_toolchains
 from ratchet.tools.isa.units import Unit, find_units
@@ -27,7 +31,7 @@ from ratchet.tools.tuning.tuner import Tuner
 from ratchet.tools.verdicts import Verdicts
 from ratchet.tools.workspace import Workspace
 from tests.support import EXAMPLES, FILES, diff, write_files
-from tests.tools.isa.samples import DPP_SUM, SHUFFLE_SUM, needs_clang
+from tests.tools.isa.samples import DPP_SUM, SHUFFLE_SUM, listing, needs_clang
 
 EXAMPLE = (EXAMPLES / "hip_row_norm" / "row_norm.hip").read_text()
 
@@ -132,8 +136,30 @@ def test_aiters_flags_come_from_its_table(tmp_path):
     flags = ["'-ffast-math'", "f'-DMODE={os.environ.get(\"MODE\", 2)}'", "f'-DCU={count()}'", "'-mllvm --x'"]
     table = {"norm": {"srcs": ["f'{AITER_CSRC_DIR}/norm.cu'"], "flags_extra_hip": flags}}
     write_files(tmp_path, {"aiter/jit/optCompilerConfig.json": json.dumps(table)})
-    assert aiter_flags(tmp_path, "csrc/norm.cu")[2:-1] == ["-ffast-math", "-DMODE=2", "-mllvm", "--x"]
+    assert aiter_flags(tmp_path, "csrc/norm.cu")[-4:] == ["-ffast-math", "-DMODE=2", "-mllvm", "--x"]
     assert aiter_flags(tmp_path, "csrc/other.cu") == []
+
+
+def test_instances_that_never_run_are_told_from_the_profile(monkeypatch):
+    compiled = Compiled([CompiledKernel(f"void norm<{size}>(float*, int)") for size in (1, 2)])
+    monkeypatch.setattr(inspection, "compile_commit", lambda *_: compiled)
+
+    def unlaunched(name):
+        judge = SimpleNamespace(profile=lambda *_: [SimpleNamespace(name=name)])
+        return inspection.unlaunched(judge, "commit", Request("gfx942", 0, "cuda"))
+
+    assert unlaunched("void norm<2>(float*,int) [clone .kd]") == {"void norm<1>(float*, int)"}
+    assert unlaunched("another_name") == set()
+
+
+def test_a_command_target_gives_what_its_benchmark_compiled(make_repository, tmp_path):
+    bench = "mkdir -p $TRITON_CACHE_DIR/key && cp listing $TRITON_CACHE_DIR/key/scale.amdgcn"
+    config = f'edit = ["kernel.py"]\ntest = "true"\n[bench]\ncommand = "{bench}"\n'
+    repository = make_repository({"ratchet.toml": config, "kernel.py": "import triton", "listing": listing(vgprs=77)})
+    workspace = Workspace(repository, tmp_path, {}, Sandbox())
+    tree = workspace.check_out(repository.original)
+    assert "only on a real gfx942" in compile_tree(workspace, tree, Request("gfx942", 0, "cpu")).problems[0]
+    assert compile_tree(workspace, tree, Request("gfx942", 0, "cuda", launch=True)).kernels[0].vgprs == 77
 
 
 def test_bad_requests_name_their_cause(command, make_target):

@@ -77,6 +77,12 @@ def test_a_disassembly_has_unknown_registers_and_not_zero(analyse):
     assert (analysis.diagnosis.kernel, figures(analysis)["VGPRs"], figures(analysis)["ds_bpermute"]) == ("sum", None, 1)
 
 
+def test_a_disassembly_is_split_into_kernels_without_their_padding():
+    first = "0000000000001600 <a>:\ns_endpgm\nv_mov_b32 v0, 0\ns_branch 65530\ns_nop 0\ns_nop 0\n"
+    kernels = parse_listing(f"{first}0000000000001700 <b>:\ns_endpgm\ns_code_end\n", "k")
+    assert [(kernel.name, len(kernel.code)) for kernel in kernels] == [("a", 3), ("b", 1)]
+
+
 def test_the_compilers_remarks_are_read_alone(analyse):
     facts = (
         "Function Name: tile|TotalSGPRs: 29|VGPRs: 46|AGPRs: 0|Occupancy [waves/SIMD]: 2|LDS Size [bytes/block]: 32768"
@@ -97,6 +103,7 @@ def test_a_listing_that_is_cut_anywhere_is_refused(analyse):
 
 def test_other_files_are_left_to_other_readers(analyse):
     assert read(EXAMPLES / "hip_row_norm") is None
+    assert analyse("v_x = 1\nv_y = 2\n") is None
     assert analyse("main:\n\tmovl $0, %eax\n\tret\n") is None
     assert analyse(f"We saw\n\n    {SHUFFLE}\n\nin the loop,\nand removed it.\n") is None
 

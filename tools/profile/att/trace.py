@@ -82,7 +82,7 @@ def load_json(file: Path) -> Any:
 
 def _json_rows(file: Path) -> list[Step]:
     data = load_json(file)
-    if not data.get("code"):
+    if not (isinstance(data.get("code"), list) and data["code"]):
         return []
     if not isinstance(header := data.get("header", ""), str):
         raise RatchetError(f"{file} is from PC sampling, which Ratchet does not read; trace with rocprofv3 --att")
