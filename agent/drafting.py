@@ -54,7 +54,7 @@ def _converse(blueprint: Blueprint, folder: Path, provider: Provider, station: S
     for number in range(1, MAX_DRAFTS + 1):
         station.progress(f"drafting the task, try {number}")
         try:
-            reply = str(provider.complete(messages, [], station.progress)[0].get("content") or "(nothing)")
+            reply = str(provider.complete(messages, [], station.progress, attempts=4)[0].get("content") or "(nothing)")
         except ContextFull as error:
             raise RatchetError(f"the op test is too long for {provider.model}; choose another --model") from error
         code = max(FENCED.findall(reply.replace("\r\n", "\n")), key=len, default=reply)

@@ -1,9 +1,9 @@
-"""Compares the tuner's search with Optuna's TPE and with random search, at equal numbers of evaluations.
+"""Compares descent, Optuna's TPE, the two in turn, and random search, at equal numbers of evaluations.
 
 Every setting of two C++ kernels is timed once. The searches then run on those tables, many times, from random starts
 and with the noise of a screening added, and are scored by the true time of the setting that they choose.
 
-pip install optuna; python benchmarks/tuner_search.py
+python benchmarks/tuner_search.py
 """
 
 import ctypes
@@ -14,19 +14,20 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from statistics import geometric_mean, stdev
+from statistics import fmean, stdev
 
 import optuna
 
 from ratchet.tools.tuning.knobs import Knob, find_knobs, rewrite
-from ratchet.tools.tuning.search import descend
+from ratchet.tools.tuning.search import descend, explore
 
 Point = tuple[int, ...]
 Table = dict[Point, float]
 Evaluate = Callable[[Point], float | None]
 
-BUDGETS, REPEATS, NOISE, MARGIN = (10, 20, 40), 40, 0.01, 0.01
+BUDGETS, REPEATS, NOISE, MARGIN = (10, 20, 40), 25, 0.01, 0.01
 SHAPES = [(32, 512, 256), (192, 192, 192)]
 TILED = (Path(__file__).parents[1] / "examples/cpp_matmul/matmul.cpp").read_text()
 IN_REGISTERS = """
@@ -76,9 +77,17 @@ def time_all(source: str, knobs: list[Knob]) -> list[Table]:
     return tables
 
 
-def by_descent(knobs: list[Knob], start: Point, evaluate: Evaluate, seed: int) -> Point:
+def by_descent(knobs: list[Knob], start: Point, evaluate: Evaluate, seed: int, *, exploring: bool = False) -> Point:
     own = [replace(knob, current=value, declared=False) for knob, value in zip(knobs, start, strict=True)]
-    best = descend(own, lambda setting: evaluate(tuple(setting[knob] for knob in own)), MARGIN)
+
+    def measure(setting: dict[Knob, int]) -> float | None:
+        return evaluate(tuple(setting[knob] for knob in own))
+
+    best = descend(own, measure, MARGIN)
+    while exploring:  # as in a run, where each accepted setting starts a new search
+        own = [replace(knob, current=best[knob]) for knob in own]
+        best = explore(own, measure, MARGIN, there := {knob: knob.current for knob in own}, seed := seed + REPEATS)
+        exploring = best != there
     return tuple(best[knob] for knob in own)
 
 
@@ -114,19 +123,24 @@ def outcome(search: Callable[..., Point], knobs: list[Knob], table: Table, budge
     return table[search(knobs, start, evaluate, seed)], len(seen) - 1
 
 
+def compare(kernel: str, knobs: list[Knob], tables: list[Table]) -> None:
+    both = partial(by_descent, exploring=True)
+    for name, search in {"descent": by_descent, "Optuna": by_optuna, "both": both, "random": by_chance}.items():
+        cells = []
+        for budget in BUDGETS:
+            runs = [outcome(search, knobs, table, budget, seed) for table in tables for seed in range(1, REPEATS + 1)]
+            speeds, used = zip(*runs, strict=True)
+            cells.append(f"{fmean(speeds):.0%} +- {200 * stdev(speeds) / len(speeds) ** 0.5:.0f} ({fmean(used):.0f})")
+        print(f"| {kernel} | {name} | {' | '.join(cells)} |", flush=True)
+
+
 def main() -> None:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    problems = []
-    for source, values in KERNELS.values():
+    print("The speed reached, of the best setting's, with its 95% interval, and the evaluations used.\n")
+    print(f"| Kernel | Search | {' | '.join(f'{budget} evaluations' for budget in BUDGETS)} |\n|---|---|--:|--:|--:|")
+    for kernel, (source, values) in KERNELS.items():
         knobs = find_knobs({"k.cpp": source}, {name: list(one) for name, one in values.items()}, used=(), amd=False)
-        problems += [(knobs, table) for table in time_all(source, knobs)]
-    print("| Evaluations allowed | Search | Speed reached, of the best | Evaluations used |\n|---|---|---|---|")
-    for budget in BUDGETS:
-        for name, search in {"Ratchet": by_descent, "Optuna TPE": by_optuna, "random": by_chance}.items():
-            runs = [outcome(search, *problem, budget, seed) for problem in problems for seed in range(1, REPEATS + 1)]
-            speeds, used = zip(*runs, strict=True)
-            reached = f"{geometric_mean(speeds):.1%} \u00b1 {2 * stdev(speeds) / len(speeds) ** 0.5:.1%}"
-            print(f"| {budget} | {name} | {reached} | {sum(used) / len(used):.1f} |", flush=True)
+        compare(kernel, knobs, time_all(source, knobs))
 
 
 if __name__ == "__main__":

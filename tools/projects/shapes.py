@@ -1,6 +1,5 @@
 """The shapes that a user asks for, on the command line or in a table, fitted to a task's keys."""
 
-import contextlib
 import csv
 import math
 import re
@@ -16,7 +15,11 @@ SWEEP = (128, 256, 512, 1024, 2048, 4096)
 MAX_TABLE_SHAPES = 16  # every one is timed in every pair of processes
 ALIASES = {"rows": ("m", "token", "tokens"), "cols": ("n", "columns"), "m": ("rows",), "n": ("cols", "columns")}
 NOT_SIZES = re.compile(r"cu_num|us|ms|time.*|tflops|bw|err.*|.*id|.*idx|split_?k|ksplit|", re.IGNORECASE)
-WHOLE_NUMBER = re.compile(r"\+?(\d{1,3}(?:[,_'\s]\d{3})+|\d{1,3}(?:\.(?!000$)\d{3})+|\d+)(?:[.,]0+)?")
+NO_ROW = re.compile(r'^(\s*#|"?sep=|```|\x1a).*')
+TOTAL = re.compile(r"(grand |sub)?(total|sum|average|mean)\b", re.IGNORECASE)
+WHOLE_NUMBER = re.compile(
+    r"\+?(\d{1,3}(?:[,_'\s]\d{3})+|\d{1,3}(?:\.(?!000$)\d{3})+|\d+)(?:[.,]00?)?"
+)  # 1.000 could be either
 
 
 @dataclass
@@ -67,8 +70,10 @@ def parse_shape(text: str) -> Sizes:
 
 def read_table(path: Path, keys: list[str] | None) -> list[Sizes]:
     """The columns that are named like `keys`; without any, those that hold sizes."""
-    (_, header), *rows = _rows(path)
-    rows = [(number, row + [""] * len(header)) for number, row in rows if row != header]  # tables get concatenated
+    rows = _rows(path)
+    heads = (at for at, (_, row) in enumerate(rows) if (any(_key(name, keys) for name in row) if keys else all(row)))
+    (_, header), *rows = rows[next(heads, 0) :]  # there may be a title above it
+    rows = [(number, row + [""] * len(header)) for number, row in rows if row != header and not TOTAL.match(row[0])]
     if not rows:
         raise RatchetError(f"{path} has a header but no shapes")
     columns: dict[str, int] = {}
@@ -92,15 +97,16 @@ def read_table(path: Path, keys: list[str] | None) -> list[Sizes]:
 
 def _rows(path: Path) -> list[tuple[int, list[str]]]:
     """With their line numbers, as spreadsheets anywhere save them."""
-    numbered = enumerate(read_text(path, fallback="cp1252").split("\n"), 1)
-    lines = [(n, line) for n, line in numbered if line.strip(' \t,;"\x1a') and not re.match(r'\s*#|"?sep=', line)]
-    if not lines:
+    lines = [NO_ROW.sub("", line) for line in read_text(path, fallback="cp1252").splitlines(keepends=True)]
+    delimiter = max("\t;|,", key=lambda mark: sum(mark in line for line in lines))
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    try:
+        rows = [(reader.line_num, cells) for row in reader if any(cells := [cell.strip() for cell in row])]
+    except csv.Error as error:
+        raise RatchetError(f"{path} is not a table in text ({error}); save it as CSV") from error
+    if not rows:
         raise RatchetError(f"{path} is empty; it needs a header such as M,N and a line for each shape")
-    delimiter = max(",;\t|", key=lines[0][1].count)
-    with contextlib.suppress(csv.Error):
-        rows = [next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for _, line in lines]
-        return [(number, [cell.strip() for cell in row]) for (number, _), row in zip(lines, rows, strict=True)]
-    raise RatchetError(f"{path} is not a table in text; save it as CSV")
+    return rows
 
 
 def _key(name: str, keys: list[str]) -> str:

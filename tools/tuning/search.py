@@ -1,6 +1,10 @@
-"""Coordinate descent over knobs, as a function of a measurement."""
+"""Searches over knobs, as functions of a measurement.
+
+Descent finds a nearby optimum in the fewest trials, and Optuna finds the ones behind a cliff, so they take turns.
+"""
 
 from collections.abc import Callable, Iterable
+from importlib.util import find_spec
 
 from .knobs import Knob, Setting
 
@@ -9,6 +13,9 @@ Measure = Callable[[Setting], float | None]
 
 PATIENCE = 2  # steps without a gain, since one may be noise or a plateau
 CLEARLY_WORSE = 0.9
+EXPLORATIONS = 20
+RANDOM_EXPLORATIONS = 5
+REACH = 8  # times a knob's value; much further out, a kernel can take minutes to compile
 
 
 def descend(knobs: list[Knob], measure: Measure, margin: float, start: Setting | None = None) -> Setting:
@@ -36,3 +43,28 @@ def descend(knobs: list[Knob], measure: Measure, margin: float, start: Setting |
     while sum(map(improve, knobs)):
         pass
     return best
+
+
+def explore(knobs: list[Knob], measure: Measure, margin: float, start: Setting, seed: int) -> Setting:
+    """Lets Optuna's TPE move all knobs at once, and descends from its best. Without Optuna, it stays at `start`.
+
+    With the same seed, a search that was cut short asks for the same settings again, and then goes on.
+    """
+    if len(knobs) < 2 or not find_spec("optuna"):
+        return start
+    import optuna
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_EXPLORATIONS)
+    study, scores = optuna.create_study(direction="maximize", sampler=sampler), {}
+    ladders = [[v for v in k.values if k.declared or v <= REACH * max(k.current, 1) or v == start[k]] for k in knobs]
+    for _ in range(3 * EXPLORATIONS):  # it repeats itself
+        trial = study.ask()
+        values = tuple(one[trial.suggest_int(str(n), 0, len(one) - 1)] for n, one in enumerate(ladders))
+        if len(scores) == EXPLORATIONS or (speedup := measure(dict(zip(knobs, values, strict=True)))) is None:
+            break
+        study.tell(trial, speedup)
+        scores[values] = speedup
+    if max(scores.values(), default=0) <= (measure(start) or 0) * (1 + margin):
+        return start
+    return descend(knobs, measure, margin, dict(zip(knobs, max(scores, key=scores.__getitem__), strict=True)))

@@ -13,7 +13,7 @@ from ratchet.tools.worktree import Worktree
 
 from .by_shape import Dispatch, Sizes, describe_ranges, split, swept_key
 from .knobs import Knob, Setting, find_knobs, rewrite
-from .search import descend
+from .search import descend, explore
 from .trials import Screenings, Trials, describe, screening_key
 
 MAX_MARGIN = 0.05
@@ -68,6 +68,8 @@ class Tuner:
             better = [hint for hint in hints if (search.measure(hint) or 0) > to_beat]
             start = max(better, key=lambda hint: search.measure(hint) or 0, default=None)
             best = descend(tuning.knobs, search.measure, self._margin, start)
+            if not (rewrite(search.files, best) or search.ran_out):
+                best = explore(tuning.knobs, search.measure, self._margin, best, seed=sum(best.values()))
             if not (changes := rewrite(search.files, best)):
                 return
             if confirmed := search.confirm(changes, describe(best), to_beat, best):

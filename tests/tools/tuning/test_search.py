@@ -1,7 +1,8 @@
+import sys
 from math import log2
 
 from ratchet.tools.tuning.knobs import Knob
-from ratchet.tools.tuning.search import descend
+from ratchet.tools.tuning.search import descend, explore
 
 LADDER = tuple(2**power for power in range(11))
 A, B = Knob("A", 16, LADDER, (), False), Knob("B", 16, LADDER, (), False)
@@ -24,3 +25,21 @@ def test_every_declared_value_is_tried():
     assert descend([declared], lambda setting: {16: 1.0, 1024: 2.0}.get(setting[declared], 0.0), 0.01) == {
         declared: 1024
     }
+
+
+def test_exploring_crosses_a_valley_that_stops_the_descent():
+    asked = []
+
+    def speedup(setting):
+        asked.append(setting)
+        return 2 + log2(setting[B]) / 100 if setting[A] == 128 else 1 - abs(log2(setting[A]) - 4) / 4.5
+
+    stuck = descend([A, B], speedup, 0.001)
+    assert stuck == {A: 16, B: 16}
+    assert explore([A, B], speedup, 0.001, stuck, seed=0) == {A: 128, B: 1024}
+    assert max(setting[A] for setting in asked[:20]) <= 128
+
+
+def test_without_optuna_the_descent_stands(monkeypatch):
+    monkeypatch.setitem(sys.modules, "optuna", None)
+    assert explore([A, B], lambda setting: setting[A], 0.01, {A: 16, B: 16}, seed=0) == {A: 16, B: 16}

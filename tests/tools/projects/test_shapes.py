@@ -1,0 +1,64 @@
+import pytest
+
+from ratchet.memory.errors import RatchetError
+from ratchet.tools.projects.shapes import ShapeRequest, parse_shape, sweep
+
+DEFAULTS = sweep("rows", cols=4096)
+
+
+@pytest.fixture
+def table(tmp_path):
+    def write(content):
+        (path := tmp_path / "shapes.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return ShapeRequest(table=path)
+
+    return write
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "gfx,cu_num,M,N,us\ngfx942,304,2048,8192,9.1\ngfx942,80,2048,8192,30.2\ngfx942,304,1,64,1.5\n",
+        '\ufeffRows, Cols\r\n1, 64\r\n\r\n"2,048", 8192.0\r\nTotal,8256\r\n',
+        "sep=;\nMesures d'été;;\nn;m;us\n64;1;1,5\n8.192;2 048;9,1\n".encode("cp1252"),
+        "# tuned\nM\tN\n1\t64\nM\tN\n2048\t8192".encode("utf-16"),
+        'M,N,note\n1,64,"two\nlines"\n2048,8192\n',
+    ],
+)
+def test_a_table_is_read_however_it_was_saved(table, content):
+    assert table(content).fitted(DEFAULTS) == [{"rows": 1, "cols": 64}, {"rows": 2048, "cols": 8192}]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("M,N\n", "no shapes"),
+        ("128,4096\n256,4096", "no column is named rows or cols"),
+        ("M,N\n1,2\n1.5,2", "line 3: M is '1.5'"),
+        ("M,N\n0,2", "line 2: M is '0'"),
+        ("M,N\n1.000,2", "line 2: M is '1.000'"),
+        ("M,N\n1,4,096", "more values than columns"),
+        ("M,rows\n1,2", "both give rows"),
+    ],
+)
+def test_a_doubtful_table_is_refused(table, content, message):
+    with pytest.raises(RatchetError, match=message):
+        table(content).fitted(DEFAULTS)
+
+
+def test_a_long_table_is_thinned_aloud(table):
+    request = table("M,K,kernelId\n" + "".join(f"{m},8,3\n" for m in range(100, 0, -1)))
+    shapes = request.as_given()
+    assert (len(shapes), shapes[0], shapes[-1]) == (16, {"M": 1, "K": 8}, {"M": 100, "K": 8})
+    assert "Of its 100 shapes" in request.notes[-1]
+
+
+def test_a_key_that_is_left_out_keeps_its_sweep():
+    assert ShapeRequest([parse_shape("N = 64")]).fitted(DEFAULTS) == sweep("rows", cols=64)
+
+
+@pytest.mark.parametrize("text", ["", "128", "rows=0", "rows=-1", "rows=1.5", "rows=4,096"])
+def test_a_bad_shape_is_refused(text):
+    with pytest.raises(RatchetError, match="such as rows=128"):
+        parse_shape(text)
