@@ -63,10 +63,10 @@ def heading(compiled: Compiled, request: Request) -> str:
 
 
 def difference(judge: Judge, base: str, commit: str) -> str:
-    """For the reviewer. Empty where the target has no kernel that compiles for an AMD GPU."""
-    if not has_gpu_code(judge.repository, commit):
-        return ""
+    """For the reviewer. Empty on another vendor's GPU, and where the target has no kernel that compiles for AMD's."""
     request = request_for(judge)
+    if (request.device != "cpu" and not request.launch) or not has_gpu_code(judge.repository, commit):
+        return ""
     try:
         after = compile_commit(judge, commit, request)
         if not after.kernels:

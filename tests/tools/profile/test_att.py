@@ -1,14 +1,17 @@
 import csv
 import io
 import json
+import re
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from ratchet.memory.errors import RatchetError
 from ratchet.tools.judge.judge import judge_at
 from ratchet.tools.profile.att.causes import charge
+from ratchet.tools.profile.att.driver import drive
 from ratchet.tools.profile.att.reader import read
 from ratchet.tools.profile.att.trace import read_traces
 from ratchet.tools.profile.profiling import Profiling
@@ -153,11 +156,27 @@ def test_waits_are_traced_to_the_accesses_that_the_decoder_names():
     assert {charged.step.number: charged.awaited.number for charged in charges if charged.awaited} == decoded
 
 
+@needs_recordings
+def test_every_flag_is_one_that_the_recorded_help_lists(tmp_path):
+    help_text, asked = (RECORDINGS.parent / "rocprofv3" / "help_rocm7.0.stdout.txt").read_text(), []
+    replay = SimpleNamespace(help=lambda: help_text, folder=tmp_path, kernel="void aiter::norm<8>(float*)")
+    replay.profile = lambda *words, **_: asked.append(" ".join(map(str, words)))
+    with pytest.raises(RatchetError, match="holds no traced instruction"):
+        drive(replay)
+    assert asked[0].startswith(
+        "--att --kernel-iteration-range [3] --kernel-include-regex norm --att-shader-engine-mask"
+    )
+    assert set(re.findall(r"--[a-z-]+", asked[0])) <= set(help_text.replace(",", " ").split())
+    replay.help = lambda: help_text.partition("Advanced Thread Trace")[0]
+    with pytest.raises(RatchetError, match=r"ROCm 7\.0 or later"):
+        drive(replay)
+
+
 STAND_IN = """#!{python}
 import argparse, pathlib, subprocess, sys
 split = sys.argv.index("--") if "--" in sys.argv else None
 parser = argparse.ArgumentParser(allow_abbrev=False)
-parser.add_argument("--att", action="store_true", required=True)
+parser.add_argument("--advanced-thread-trace", "--att", action="store_true", required=True)
 for flag in ("-d", "--att-target-cu", "--kernel-iteration-range", "--kernel-include-regex", "--kernel-exclude-regex"):
     parser.add_argument(flag)
 options = parser.parse_args(sys.argv[1:split])

@@ -19,7 +19,7 @@ CACHES = ("TRITON_CACHE_DIR", "FLYDSL_RUNTIME_CACHE_DIR")  # a kernel cached wit
 
 def drive(replay: Replay) -> Analysis:
     help_text = replay.help()
-    if not offers(help_text, "--att"):
+    if not any(offers(help_text, flag) for flag in ("--att", "--advanced-thread-trace")):
         raise RatchetError("this rocprofv3 has no --att; thread traces take ROCm 7.0 or later")
     env = DEBUG | {name: str(replay.folder / name.lower()) for name in CACHES}
     problem = f"the thread trace {EMPTY}"
