@@ -138,13 +138,13 @@ def _show_change(experiment: Experiment) -> None:
 
 
 def _standings(series: Series) -> str:
-    lines = []
+    lines, folder = [], series.folder.path
     for patch in series.patches:
         summary = " ".join(patch.experiment.summary.split())
         speedup = f"{patch.experiment.verdict.speedup:.3f}x" if patch.kept else ""
         notes = [patch.remark] if patch.remark else []
         if offer := patch.offer:
-            notes += [f"A smaller form is {offer.experiment.verdict.headline}: {series.folder.path / offer.file}"]
+            notes += [f"A smaller form gives {offer.experiment.verdict.speedup:.3f}x: {folder / offer.file}"]
             notes += ["To take it: " + words.command(series, "review", f"--take-smaller {patch.number}")]
         lines += [f"{patch.number:>3}  {patch.standing:<10} {speedup:>8}  {summary}"]
         lines += [textwrap.indent(note, " " * 5) for note in notes]

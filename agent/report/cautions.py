@@ -1,6 +1,7 @@
 """What a reviewer should be wary of, the gravest first."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 
 from ratchet.agent.review.series import Patch, Series
@@ -17,8 +18,7 @@ ROUTINE = ("can be proved", "are checked against")  # preflight's other lines al
 
 
 def cautions(series: Series) -> list[str]:
-    found = [*_about_run(series.run), *_about_review(series), *_about_total(series)]
-    found += [f"Patch {patch.number}: {line}" for patch in series.kept for line in patch_cautions(patch)]
+    found = [*_about_run(series.run), *_about_review(series), *_about_total(series), *_about_patches(series)]
     if series.kept:
         found += [line for line in series.run.preflight if not any(words in line for words in ROUTINE)]
     if tampered := sum(experiment.verdict.reason == "tampered" for experiment in series.run.experiments):
@@ -33,6 +33,16 @@ def patch_cautions(patch: Patch) -> list[str]:
         grown = f"Its largest error, {error.element:.2g}, is within bounds, but the original's is {usual.element:.2g}."
         return [*verdict.warnings, grown]
     return verdict.warnings
+
+
+def _about_patches(series: Series) -> Iterator[str]:
+    numbers = defaultdict(list)
+    for patch in series.kept:
+        for line in patch_cautions(patch):
+            numbers[line].append(str(patch.number))
+    for line, them in numbers.items():
+        if line not in series.run.preflight:
+            yield f"Patch{'es' if them[1:] else ''} {', '.join(them)}: {line}"
 
 
 def _about_run(run: Run) -> Iterator[str]:

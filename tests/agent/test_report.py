@@ -104,3 +104,9 @@ def test_a_long_runs_report_stops_growing_and_its_links_lead_somewhere(report):
 def test_a_folder_that_is_no_run_is_named(tmp_path):
     with pytest.raises(RatchetError, match="is no run"):
         command("report", tmp_path)
+
+
+def test_a_warning_that_several_patches_share_is_given_once(report):
+    warned = attempt(1).verdict.model_copy(update={"warnings": ["It assumes much.", "It has no sandbox."]})
+    markdown = report([attempt(n, verdict=warned) for n in (1, 2)], preflight=["It has no sandbox."])[1]
+    assert "Patches 1, 2: It assumes much." in markdown and markdown.count("It has no sandbox.") == 1
