@@ -39,14 +39,14 @@ def base_environment(extra: Mapping[str, str], device: str) -> dict[str, str]:
     env = {name: value for name, value in os.environ.items() if ALLOWED.fullmatch(name) and not SECRET.search(name)}
     env |= PINNED
     env |= {name: value for name, value in extra.items() if name != "PYTHONPATH"}
-    variable = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in env else "CUDA_VISIBLE_DEVICES"
     index = int(device.partition(":")[2] or 0)
-    if device == "cpu":
-        env[variable] = "-1"
-    elif variable in env:
-        env[variable] = "".join(env[variable].split(",")[index : index + 1]) or "-1"
-    else:
-        env[variable] = str(index)
+    for variable in {"CUDA_VISIBLE_DEVICES"} | env.keys() & {"HIP_VISIBLE_DEVICES"}:  # on AMD, the second one wins
+        if device == "cpu":
+            env[variable] = "-1"
+        elif variable in env:
+            env[variable] = "".join(env[variable].split(",")[index : index + 1]) or "-1"
+        else:
+            env[variable] = str(index)
     return env
 
 

@@ -11,8 +11,7 @@ from pathlib import Path
 
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.records import Hardware
-from ratchet.tools.devices.choice import _torch_vendor as torch_vendor
-from ratchet.tools.devices.choice import open_lock, reserve
+from ratchet.tools.devices.choice import open_lock, reserve, torch_vendor
 from ratchet.tools.environment import base_environment
 from ratchet.tools.sandbox import Sandbox, make_sandbox, no_sandbox
 from ratchet.tools.scratch import scratch_folder
