@@ -61,8 +61,9 @@ def insert(database: sqlite3.Connection, experiment: Experiment) -> bool:
     (number,) = database.execute("SELECT number FROM experiments WHERE id = ?", (experiment.id,)).fetchone()
     if added:
         _derive(database, number, experiment)
-    if experiment.lesson:
-        _add_lesson(database, number, experiment)
+    if experiment.lesson and _add_lesson(database, number, experiment) and not added:
+        database.execute("UPDATE texts SET text = ? WHERE rowid = ?", (experiment.search_text(), number))
+        database.execute(f"UPDATE facts SET revision = {NEXT_REVISION} WHERE number = ?", (number,))
     return added
 
 
@@ -89,8 +90,7 @@ def _join_family(database: sqlite3.Connection, experiment: Experiment) -> tuple[
     return family, True
 
 
-def _add_lesson(database: sqlite3.Connection, number: int, experiment: Experiment) -> None:
+def _add_lesson(database: sqlite3.Connection, number: int, experiment: Experiment) -> bool:
+    """The first one stands, and an import adds none to what was measured here."""
     sql = "INSERT OR IGNORE INTO lessons SELECT number, ? FROM facts WHERE number = ? AND imported = ?"
-    if database.execute(sql, (experiment.lesson, number, experiment.imported)).rowcount:
-        database.execute("UPDATE texts SET text = ? WHERE rowid = ?", (experiment.search_text(), number))
-        database.execute(f"UPDATE facts SET revision = {NEXT_REVISION} WHERE number = ?", (number,))
+    return database.execute(sql, (experiment.lesson, number, experiment.imported)).rowcount == 1

@@ -21,6 +21,7 @@ BATCH = 2000  # Chroma refuses more than 5,461 rows at once
 EMBEDDED_AT_ONCE = 64
 WIDE = 1000
 PROBES = 16
+JITTER = 0.001  # equal vectors trap a search: with 600 copies each of five, two thirds of the others went unfound
 
 
 class Vectors:
@@ -73,6 +74,7 @@ class Vectors:
                 entries = entries[: entries.index(unknown[-1]) + 1]
             self._chroma.will_write()
             vectors = np.stack([_array(entry.vector or fresh[entry.revision]) for entry in entries])
+            vectors += np.random.default_rng(reached).normal(0, JITTER, vectors.shape)
             collection.upsert(ids=[str(entry.number) for entry in entries], embeddings=vectors)
             reached = entries[-1].revision
             collection.modify(metadata={"revision": reached, "id": entries[-1].id})
