@@ -34,6 +34,7 @@ STATEMENTS = (
     "CREATE TABLE vectors (revision INTEGER, model TEXT, vector BLOB NOT NULL, PRIMARY KEY (model, revision))",
     f"PRAGMA user_version = {VERSION}",
 )
+UNDERIVED = "SELECT number FROM experiments WHERE number NOT IN (SELECT number FROM facts)"
 NEXT_REVISION = "(SELECT coalesce(max(revision), 0) + 1 FROM facts)"
 
 
@@ -42,14 +43,19 @@ def version(database: sqlite3.Connection) -> int:
 
 
 def upgrade(database: sqlite3.Connection) -> None:
-    """From an empty file or from version 1, whose experiments stay byte for byte. All of it happens, or none."""
-    database.execute("BEGIN IMMEDIATE")
-    if version(database) == VERSION:  # another process came first
+    """From an empty file or from version 1, whose experiments stay byte for byte. All of it happens, or none.
+
+    A run of the old release that is still going may add experiments afterwards, so those are looked for every time.
+    """
+    if version(database) == VERSION and not database.execute(UNDERIVED).fetchall():
         return
-    for statement in STATEMENTS:
-        database.execute(statement)
-    database.execute("INSERT INTO identity VALUES (?)", (uuid4().hex,))
-    for number, record in database.execute("SELECT number, record FROM experiments ORDER BY number"):
+    database.execute("BEGIN IMMEDIATE")
+    if version(database) < VERSION:  # another process may have come first
+        for statement in STATEMENTS:
+            database.execute(statement)
+        database.execute("INSERT INTO identity VALUES (?)", (uuid4().hex,))
+    for (number,) in sorted(database.execute(UNDERIVED)):
+        (record,) = database.execute("SELECT record FROM experiments WHERE number = ?", (number,)).fetchone()
         with contextlib.suppress(ValidationError):  # one unreadable row must not lock away the rest
             _derive(database, number, Experiment.model_validate_json(record))
 
@@ -76,7 +82,7 @@ def _derive(database: sqlite3.Connection, number: int, experiment: Experiment) -
         *(experiment.limiter, verdict.reason, experiment.objection is not None, verdict.speedup, verdict.fingerprint),
     )
     database.execute(f"INSERT INTO facts VALUES (?, {NEXT_REVISION}{', ?' * (len(facts) - 1)})", facts)
-    database.execute("INSERT INTO texts (rowid, text) VALUES (?, ?)", (number, experiment.search_text()))
+    database.execute("INSERT OR REPLACE INTO texts (rowid, text) VALUES (?, ?)", (number, experiment.search_text()))
 
 
 def _join_family(database: sqlite3.Connection, experiment: Experiment) -> tuple[str, bool]:

@@ -36,12 +36,11 @@ class Store:
     def __init__(self, home: Path) -> None:
         self.path = home / "history.sqlite"
         with self._connection() as database:
-            if (version := schema.version(database)) > schema.VERSION:
+            if schema.version(database) > schema.VERSION:
                 raise RatchetError(
                     f"{self.path} was written by a newer Ratchet; upgrade, or set RATCHET_HOME elsewhere"
                 )
-            if version < schema.VERSION:
-                schema.upgrade(database)
+            schema.upgrade(database)
             self.identity: str = database.execute("SELECT name FROM identity").fetchone()[0]
 
     def add(self, *experiments: Experiment) -> int:

@@ -89,6 +89,13 @@ def test_a_version_1_history_opens_whole_though_many_open_it_at_once(home):
     assert store.add(experiment("Later")) == 1 and store.select(ANY) == [3, 1]
 
 
+def test_what_a_run_of_version_1_adds_after_the_upgrade_is_found(home):
+    with closing(sqlite3.connect(Store(home).path)) as database, database:
+        database.execute("INSERT INTO experiments VALUES (1, 'x', ?)", [experiment("Late").model_dump_json()])
+        database.execute("INSERT INTO texts (rowid, text) VALUES (1, 'Late')")
+    assert list(Store(home).matching("late", 5)) == [1]
+
+
 @pytest.mark.parametrize(
     ("where", "expected"),
     [

@@ -1,0 +1,136 @@
+"""Tunes the first kernel of each pair, and then the second twice: without history, and with that of all the firsts.
+
+python benchmarks/history_pairs.py
+
+An evaluation is a candidate that is built and timed. A search has reached the same speedup at its first evaluation
+within 10% of what the judge confirmed for the search without history.
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+import tomllib
+from contextlib import closing, contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+from history_recall import fail
+
+from ratchet.agent.strategy import Search, Strategy
+from ratchet.memory.history import History
+from ratchet.memory.records import Experiment
+from ratchet.tools.judge.judge import judge_at
+from ratchet.tools.judge.rule import summarise
+from ratchet.tools.judge.station import open_station
+from ratchet.tools.target import load_target
+from ratchet.tools.tuning.tuner import Tuner
+
+SAME = 0.9
+CONFIG = """\
+edit = ["{name}.cpp"]
+build = "c++ -O3 -march=native -shared -fPIC {name}.cpp -o kernel.so"
+"""
+SOURCE = """\
+{defines}#define MIN(a, b) ((a) < (b) ? (a) : (b))
+
+extern "C" void kernel(const float* __restrict x, const float* __restrict w, float* __restrict y, long m, long n) {{
+{body}}}
+"""
+TASK = """\
+import ctypes
+from pathlib import Path
+
+import torch
+
+kernel = ctypes.CDLL(str(Path(__file__).with_name("kernel.so"))).kernel
+kernel.argtypes = [ctypes.c_void_p] * 3 + [ctypes.c_long] * 2
+SHAPES = [{shape}]
+
+def make_inputs(shape, device):
+    m, n = shape["m"], shape["n"]
+    return torch.randn(m, n), torch.randn({w})
+
+def reference(x, w):
+    return {reference}
+
+def run(x, w):
+    m, n = x.shape
+    y = torch.empty({y})
+    kernel(x.data_ptr(), w.data_ptr(), y.data_ptr(), m, n)
+    return y
+"""
+
+
+@contextmanager
+def judge_for(station, scratch, pair, which):
+    defines = "".join(f"#define {name} {value}\n" for name, value in pair["knobs"].items())
+    values = pair[which] | {"shape": pair["shape"], "defines": defines}
+    (folder := scratch / values["name"]).mkdir()
+    for name, template in {"ratchet.toml": CONFIG, "task.py": TASK, f"{values['name']}.cpp": SOURCE}.items():
+        (folder / name).write_text(template.format(**values))
+    with judge_at(station, load_target(folder)) as judge:
+        yield judge
+
+
+def tune(judge, history, *, cold):
+    """The experiment, and the speedup at each evaluation before its verdict."""
+    strategy, screen, speedups = Strategy(judge, history, Search(cold=cold)), judge.screen, []
+
+    def counted(*arguments):
+        speedups.append(0)
+        pairs = screen(*arguments)
+        speedups[-1] = summarise(pairs, judge.plan.shapes, judge.plan.weights).speedup
+        return pairs
+
+    tuner = Tuner(judge, strategy.hints)
+    with patch.object(judge, "screen", counted):
+        tuning = tuner.tune(judge.incumbent, tuner.knobs(judge.incumbent, {}), 100)
+    experiment = Experiment(
+        proposer="tuner",
+        setting=judge.setting,
+        base_commit=judge.incumbent,
+        summary=f"Set {tuning.changes}",
+        diff=judge.repository.diff(judge.incumbent, tuning.commit),
+        verdict=judge.verdict(lambda _: tuning.commit),
+    )
+    return experiment, speedups
+
+
+def compare(judge, history):
+    """Evaluations to the same speedup, without history and with it. A search that falls short counts all of its own."""
+    searches = {"without": tune(judge, history, cold=True), "with": tune(judge, history, cold=False)}
+    goal, counts = SAME * (searches["without"][0].verdict.speedup or 1), []
+    for name, (experiment, speedups) in searches.items():
+        reached = next((count for count, speedup in enumerate(speedups, 1) if speedup >= goal), None)
+        counts.append(reached or len(speedups))
+        outcome = f"{experiment.summary}, {experiment.verdict.headline}"
+        print(f"{judge.target.name}, {name} history: at {reached or 'none'} of {len(speedups)}; {outcome}", flush=True)
+    return counts
+
+
+def main():
+    argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter).parse_args()
+    pairs, counts = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())["pairs"], []
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        patch.dict(os.environ, RATCHET_HOME=scratch),  # the tuner's table goes there too
+        closing(History(Path(scratch), fail)) as history,
+        open_station(Path(sys.executable), "cpu", {}, lambda _: None) as station,
+    ):
+        for pair in pairs:
+            with judge_for(station, Path(scratch), pair, "first") as judge:
+                experiment, _ = tune(judge, history, cold=True)
+            history.record(experiment)
+            print(f"{judge.target.name}: {experiment.summary}, {experiment.verdict.headline}", flush=True)
+        for pair in pairs:
+            with judge_for(station, Path(scratch), pair, "second") as judge:
+                counts.append(compare(judge, history))
+    without, with_ = map(sum, zip(*counts, strict=True))
+    halved = sum(2 * warm <= cold for cold, warm in counts)
+    print(f"{with_} evaluations with history, {without} without: {with_ / without:.2f}.")
+    print(f"At most half in {halved} of {len(pairs)} pairs. {station.hardware.name}, load {os.getloadavg()[1]:.1f}")
+
+
+if __name__ == "__main__":
+    main()
