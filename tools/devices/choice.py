@@ -90,9 +90,6 @@ def torch_vendor(python: Path, env: Mapping[str, str]) -> str | None:
     return next((word for answer in answers for word in answer.text.splitlines() if word in ("amd", "nvidia")), None)
 
 
-_torch_vendor = torch_vendor
-
-
 def _ranked(states: Mapping[str, State]) -> list[str]:
     free = [device for device, state in states.items() if state != "busy"]
     return sorted(free, key=lambda device: get_args(State).index(states[device]))
