@@ -42,7 +42,7 @@ def is_live(run: Run) -> bool:
 def upgrade(run: Run, snapshot: Path, save: Callable[[Run], None]) -> None:
     """Makes the snapshot from the target and the patches. The same files always give the same first commit."""
     with scratch_repository(load_target(run.target)) as repository:
-        if run.experiments and run.experiments[0].base_commit != repository.original:
+        if run.experiments and run.experiments[0].base_commit != repository.commit_files(private=True):
             raise RatchetError(
                 f"{run.run_dir} kept no snapshot, and the files of {run.target} have changed since it began. "
                 "Put them back as they were, or apply its patches and start a new run"

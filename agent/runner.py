@@ -37,7 +37,7 @@ class PreflightFailed(RatchetError):
 
 def start(target: Target, settings: Settings, runs_dir: Path, view: View, proposer: Proposer | None = None) -> Run:
     proposer = proposer or make_proposer(settings)
-    view.progress("taking a snapshot")
+    view.progress("copying the target")
     folder = new_run(target, settings, runs_dir)
     try:
         return carry_on(folder, view, proposer)
@@ -87,7 +87,7 @@ def carry_on(folder: RunFolder, view: View, proposer: Proposer | None = None, se
                 judge = _preflight(stack, folder, run, snapshot, settings.device, view)
                 bench = Workbench(judge, history, folder, run, meter, view, _search(settings, proposer))
                 Controller(bench, proposer).run(settings.conversations)
-                run.status = "completed" if run.status == "running" else run.status
+                _complete(run, proposer)
         except KeyboardInterrupt:
             if run.status == "running":
                 run.status, run.note = "stopped", "Stopped on request."
@@ -111,7 +111,7 @@ def _preflight(
         raise PreflightFailed(redact(str(error))) from error
     if former and former.device != judge.hardware.device and not device:
         mend = f"check the driver, or choose with --device {former.device} or --device {judge.hardware.device}"
-        raise PreflightFailed(f"the run began on {former.name}, and would go on on {judge.hardware.name}; {mend}")
+        raise PreflightFailed(f"the run began on {former.name}, but only {judge.hardware.name} is here; {mend}")
     folder.write("preflight.log", redact(judge.take_log()))
     run.setting, run.preflight = judge.setting, describe_plan(judge.plan, judge.hardware)
     if others := {one.setting.hardware.name for one in run.experiments} - {judge.hardware.name}:
@@ -126,6 +126,13 @@ def _search(settings: Settings, proposer: Proposer) -> Search:
     """A recording, or a caller's own proposer, makes every move itself."""
     searching = isinstance(proposer, ModelProposer | TunerProposer)
     return Search(**settings.model_dump(include=set(Search.model_fields)), replay=not searching)
+
+
+def _complete(run: Run, proposer: Proposer) -> None:
+    if run.status == "running":
+        run.status = "completed"
+        if isinstance(proposer, ModelProposer) and not run.usage.input_tokens and run.out_of_budget:
+            run.status, run.note = "failed", f"{proposer.name} never answered. {run.note}"
 
 
 def _write_end(folder: RunFolder, run: Run, journal: Journal, view: View) -> None:

@@ -35,7 +35,7 @@ class View:
         self.run: Run | None = None
         self._console = _Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._spinner = Spinner("line", speed=0.25)
-        self.activity = "starting"
+        self.activity = self._line = "starting"
         self._started = time.monotonic()
         self._live = Live(console=self._console, get_renderable=self._status, refresh_per_second=2, transient=True)
 
@@ -51,9 +51,10 @@ class View:
             self._live.stop()
 
     def progress(self, activity: str) -> None:
-        if activity != self.activity and not (self._quiet or self._console.is_interactive):
-            self.say(f"[{self._elapsed()}] {self._iteration()}{activity}")
-        self.activity = activity
+        line = f"{self._iteration()}{activity}"
+        if line != self._line and not (self._quiet or self._console.is_interactive):
+            self.say(f"[{self._elapsed()}] {line}")
+        self.activity, self._line = activity, line
 
     def say(self, text: str) -> None:
         with contextlib.suppress(OSError):  # a lost terminal or a full log must not end the night's work

@@ -38,7 +38,7 @@ class Workbench:
         self.under_way: dict[Iteration, Move] = {}
         self._judge, self._history, self._folder, self._view = judge, history, folder, view
         self._journal, self._strategy = Journal(folder, run, history), Strategy(judge, history, search)
-        self._profiling, self._tuner = Profiling(judge), Tuner(judge)
+        self._profiling, self._tuner = Profiling(judge, view.say), Tuner(judge, self._strategy.hints)
 
     def prepare(self) -> None:
         """Brings the judge to where the run stands."""

@@ -13,6 +13,7 @@ from pathlib import Path
 from ratchet.memory.errors import RatchetError
 
 from . import durable
+from .checkout import PRIVATE, list_files, prefix_of
 from .git import git
 from .rejection import HarnessError, Rejection
 from .scratch import scratch_folder
@@ -25,13 +26,6 @@ Changes = Mapping[str, str | None]
 
 REGULAR_MODES = ("100644", "100755")
 VERBATIM = "* -text -eol -filter -ident -working-tree-encoding\n"
-NEVER_COPIED = ("__pycache__/", ".venv/", ".env", ".env.*")
-PRIVATE = re.compile(
-    r"(^|/)(\.env([._-][^/]*)?|[^/]*\.(env|pem|key|p12|pfx)|\.(envrc|netrc|npmrc|pypirc|pgpass|git-credentials)"
-    r"|id_(rsa|dsa|ecdsa|ed25519)|\.?(secrets?|credentials)(\.(json|toml|ya?ml|ini|txt))?|\.(ssh|aws|gnupg|kube)/.*)$",
-    re.IGNORECASE | re.DOTALL,
-)
-"""Files that tend to hold credentials. A build may need a tracked one, but no proposer sees or changes it."""
 LANGUAGES = {".hip": "hip", ".cu": "cuda", ".cuh": "cuda", ".cpp": "c++", ".cc": "c++", ".hpp": "c++", ".c": "c"}
 
 
@@ -40,14 +34,26 @@ class Repository:
         """Holds the commits of `snapshot`, or else the target's files as they are now."""
         self.target, self.folder = target, folder
         self.modes = lru_cache(maxsize=8)(self._modes)
-        self.prefix = snapshot.prefix if snapshot else _prefix(target.repo)
+        self.prefix = snapshot.prefix if snapshot else prefix_of(target.repo)
         """Where `repo` lies within the user's own repository."""
         folder.mkdir()
         git(folder, "init", "--bare", "--template=")
         (folder / "info").mkdir()
         (folder / "info" / "attributes").write_text(VERBATIM)
-        self.original = self._unpack(snapshot) if snapshot else self._snapshot()
+        self.original = self._unpack(snapshot) if snapshot else self.commit_files()
         self._check_globs()
+
+    def commit_files(self, *, private: bool = False) -> str:
+        """The target's files as they are now. With `private`, that includes credentials which git does not track."""
+        source = self.target.repo
+        paths = "".join(f"{path.relative_to(source)}\0" for path in list_files(source, self.folder, private=private))
+        where = ("--git-dir", self.folder, "--work-tree", source)
+        git(source, *where, "update-index", "--add", "-z", "--stdin", stdin=paths)
+        tree = git(self.folder, "write-tree").strip()
+        (self.folder / "index").unlink(missing_ok=True)
+        # With fixed dates, the same files give the same commit in every run.
+        dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
+        return git(self.folder, "commit-tree", tree, "-m", "Original", stdin="", check=True, **dates).strip()
 
     def save(self, folder: Path, others: Iterable[Path] = ()) -> Snapshot:
         """Keeps the original in `folder`. It takes no room if one of the `others`, snapshots too, has the same."""
@@ -181,35 +187,6 @@ class Repository:
             raise RatchetError(f"{snapshot.folder} is damaged; restore it, or start a new run ({error})") from error
         return snapshot.original
 
-    def _snapshot(self) -> str:
-        source = self.target.repo
-        paths = "".join(f"{path.relative_to(source)}\0" for path in self._files(source))
-        where = ("--git-dir", self.folder, "--work-tree", source)
-        git(source, *where, "update-index", "--add", "-z", "--stdin", stdin=paths)
-        tree = git(self.folder, "write-tree").strip()
-        (self.folder / "index").unlink(missing_ok=True)
-        # With fixed dates, the same files give the same commit in every run.
-        dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
-        return git(self.folder, "commit-tree", tree, "-m", "Original", stdin="", check=True, **dates).strip()
-
-    def _files(self, folder: Path) -> list[Path]:
-        """What git tracks there or would offer to, uncommitted edits and submodules included."""
-        listing = ["ls-files", "-z", "--others", "--exclude-standard", *(f"--exclude={name}" for name in NEVER_COPIED)]
-        if _is_tracked(folder):
-            names = git(folder, *listing, "--cached")
-        else:
-            names = git(folder, "--git-dir", self.folder, "--work-tree", folder, *listing)
-        # A submodule that was never checked out lists only itself.
-        paths = [folder / name for name in dict.fromkeys(names.split("\0")[:-1]) if name != "./"]
-        environments = tuple(f"{path.parent}/" for path in paths if path.name == "pyvenv.cfg")
-        files = []
-        for path in paths:
-            if path.is_dir() and not path.is_symlink():
-                files += self._files(path)
-            elif (path.is_symlink() or path.is_file()) and not str(path).startswith(environments):
-                files.append(path)
-        return files
-
     def _check_globs(self) -> None:
         target = self.target
         for glob in target.config.edit:
@@ -229,12 +206,3 @@ def scratch_repository(target: Target, snapshot: Snapshot | None = None) -> Iter
     """For work on commits that needs no judge."""
     with scratch_folder() as folder:
         yield Repository(target, folder / "repository", snapshot)
-
-
-def _prefix(folder: Path) -> str:
-    return git(folder, "rev-parse", "--show-prefix").rstrip("\n") if _is_tracked(folder) else ""
-
-
-def _is_tracked(folder: Path) -> bool:
-    """Whether the folder is part of a git checkout, and not merely lying inside one."""
-    return bool(git(folder, "ls-files", "-z", check=False))

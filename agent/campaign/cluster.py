@@ -7,6 +7,7 @@ folder lies on a file system that all nodes share, so no source, result or key t
 import math
 import os
 import socket
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,8 @@ class Cluster:
         if self._device and ("," in self._device or ":" in (parse_device(self._device) or "")):
             raise RatchetError(f"--device is {self._device}, but on a cluster Ray chooses the GPU; use cuda or cpu")
         self._ray = _connect(address)
+        self._stdout = os.dup(1)
+        os.dup2(2, 1)  # Ray reports a lost node on standard output, which must hold the result alone
         gpus = 0 if self._device == "cpu" else int(self._ray.cluster_resources().get("GPU", 0))
         self._on_gpus = bool(gpus) or parse_device(self._device) == "cuda"
         # Ray fills one GPU before it uses the next, so a run asks for as much as there is to spare.
@@ -54,6 +57,9 @@ class Cluster:
 
     def close(self) -> None:
         self._ray.shutdown()
+        sys.stdout.flush()
+        os.dup2(self._stdout, 1)
+        os.close(self._stdout)
 
 
 class Task:
@@ -107,5 +113,7 @@ def _connect(address: str) -> Any:
         ray.init(address=address, log_to_driver=False, logging_level="ERROR")
     except Exception as error:
         mend = "Run this on a node of a cluster made by `ray start`, with its token in ~/.ray/auth_token"
-        raise RatchetError(f"cannot join the Ray cluster at {address}: {str(error)[:300]}\n{mend}") from error
+        raise RatchetError(
+            f"cannot join the Ray cluster at {address}: {str(error).partition('. ')[0][:300]}\n{mend}"
+        ) from error
     return ray

@@ -31,6 +31,8 @@ def run(path: Path, options: dict[str, Any], *, runs_dir: Path, as_json: bool) -
 def resume(path: Path, options: dict[str, Any], *, as_json: bool) -> int:
     folder = RunFolder(path)
     state = folder.load()
+    if unfit := options.keys() & {"ray_address", "runs_per_device"}:
+        raise RatchetError(f"--{unfit.pop().replace('_', '-')} is for a campaign, and {path} is a single run")
     if folder.live:
         raise RatchetError(f"{folder.path} is still running; let it end, or stop it first")
     settings = folder.settings(state)

@@ -41,6 +41,8 @@ class Failover:
             fallback = Provider(name, api_base=settings.fallback_api_base, timeout=settings.model_timeout)
             fallback.given_prices = None if fallback.listed_prices else prices
             self._providers.append(fallback)
+        self._attempts = ATTEMPTS_BEFORE_FALLBACK if name else ATTEMPTS
+        self._longest_wait = WAIT_BEFORE_FALLBACK if name else MAX_RETRY_AFTER_SECONDS
         self._return_at = 0.0
         for provider in self._providers:
             if settings.max_dollars and not (provider.given_prices or provider.listed_prices):
@@ -50,16 +52,26 @@ class Failover:
                 )
 
     def check(self, progress: Progress, *, proven: bool) -> Usage:
-        """Fails at once on a wrong key or name. An outage fails it too, unless the models are `proven` to exist."""
-        usage, outages = Usage(), []
+        """Fails at once on a wrong key or name, and on an outage of every model.
+
+        Models that are `proven`, having answered before, fail it only if all of them refuse.
+        """
+        usage, errors = Usage(), list[RatchetError]()
         for provider in self._providers:
             try:
-                usage += _probe(provider, progress, 1 if proven else FIRST_ATTEMPTS)
-            except Unavailable as outage:
+                usage += _probe(
+                    provider, progress, 1 if proven else FIRST_ATTEMPTS, 0 if proven else self._longest_wait
+                )
+            except (Unavailable, Refused) as error:
+                if isinstance(error, Refused) and not proven:
+                    raise
+                errors.append(error)
                 progress(f"{provider.model} is unavailable")
-                outages.append(outage)
-        if len(outages) == len(self._providers) and not proven:
-            raise RatchetError(f"{outages[0]}\nCheck the model's address, or try later.")
+        if len(errors) == len(self._providers):
+            if not proven:
+                raise RatchetError(f"{errors[0]}\nCheck the model's address, or try later.")
+            if all(isinstance(error, Refused) for error in errors):
+                raise errors[0]
         return usage
 
     def complete(
@@ -92,15 +104,12 @@ class Failover:
     def _ask_each(
         self, messages: list[Message], tools: list[dict[str, Any]], progress: Progress
     ) -> tuple[Message, Usage]:
-        alone, errors = len(self._providers) == 1, list[RatchetError]()
+        errors: list[RatchetError] = []
         for provider in self._in_order():
+            fitted = [_for(provider, message) for message in messages]
             try:
                 reply, usage = provider.complete(
-                    [_for(provider, message) for message in messages],
-                    tools,
-                    progress,
-                    attempts=ATTEMPTS if alone else ATTEMPTS_BEFORE_FALLBACK,
-                    longest_wait=MAX_RETRY_AFTER_SECONDS if alone else WAIT_BEFORE_FALLBACK,
+                    fitted, tools, progress, attempts=self._attempts, longest_wait=self._longest_wait
                 )
             except (Unavailable, Refused) as error:
                 errors.append(error)
@@ -117,20 +126,19 @@ class Failover:
     def _is_up(self, progress: Progress) -> bool:
         for provider in self._providers:
             with contextlib.suppress(RatchetError):
-                _probe(provider, progress, 1)
+                _probe(provider, progress, 1, 0)
                 return True
         return False
 
 
-def _probe(provider: Provider, progress: Progress, attempts: int) -> Usage:
+def _probe(provider: Provider, progress: Progress, attempts: int, wait: float) -> Usage:
     limits = {"max_tokens": 16, "timeout": min(provider.timeout, SHORT_SECONDS)}
-    wait = MAX_RETRY_AFTER_SECONDS if attempts > 1 else 0
     try:
         return provider.complete(PROBE, [], progress, attempts=attempts, longest_wait=wait, **limits)[1]
     except ContextFull:
         return Usage()
     except Interrupted as error:
-        if "token" in str(error):  # a reasoning model may refuse so small a limit, which shows that it is there
+        if "_tokens" in str(error):  # a reasoning model may refuse so small a limit, which shows that it is there
             return Usage()
         raise Refused(f"{error}\nCheck the model's name and its address.") from None
 
