@@ -23,10 +23,18 @@ from tests.scripted_server import ScriptedServer, says
 
 from . import stage
 
-ADDRESS = "127.0.0.1:6379"
+HEAD, WORKER = "127.0.0.2", "127.0.0.3"  # Ray would replace 127.0.0.1 by the address of a route to the outside
+ADDRESS = f"{HEAD}:6379"
 TARGETS = 3
 ITERATIONS = 4
 PATIENCE = 600
+# The `ray` command. The setting that keeps Ray from looking for a route to the outside also forbids a second node.
+RAY_ON_LOOPBACK = """
+from ray._private import ray_constants, services
+from ray.scripts.scripts import main
+ray_constants.ENABLE_RAY_CLUSTER, services.get_node_ip_address = True, lambda *_: "{address}"
+main()
+"""
 
 
 class Model(ScriptedServer):
@@ -48,13 +56,22 @@ def ray_environment(scratch):
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "off",  # no URL, so not even the report that they are off is sent
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # makes a node's address loopback
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # no process looks for such a route
     }
 
 
-def start_node(stack, env, *options):
-    command = [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1", "--num-gpus=1", *options]
-    command += ["--disable-usage-stats", "--object-store-memory=100000000"]
+def start_node(stack, env, address, *options):
+    command = [
+        sys.executable,
+        "-c",
+        RAY_ON_LOOPBACK.format(address=address),
+        "start",
+        "--block",
+        "--num-cpus=1",
+        "--num-gpus=1",
+        *options,
+    ]
+    command += [f"--node-ip-address={address}", "--disable-usage-stats", "--object-store-memory=100000000"]
     node = psutil.Popen(command, env=env, stdout=subprocess.PIPE, text=True)
     stack.callback(kill, node)
     if not any("Ray runtime started" in line for line in node.stdout):
@@ -85,9 +102,9 @@ def run_with_a_win_on(node, scratch, campaign):
 
 def trial(scratch, stack):
     env, model = ray_environment(scratch), stack.enter_context(Model())
-    start_node(stack, env, "--head", "--port=6379", "--include-dashboard=false", f"--temp-dir={scratch / 'ray'}")
-    worker = start_node(stack, env, f"--address={ADDRESS}")
-    targets = [stage.make_target(scratch / f"target-{number}") for number in range(TARGETS)]
+    start_node(stack, env, HEAD, "--head", "--port=6379", "--include-dashboard=false", f"--temp-dir={scratch / 'ray'}")
+    worker = start_node(stack, env, WORKER, f"--address={ADDRESS}")
+    targets = [stage.make_target(scratch / f"target-{number}", passes=27) for number in range(TARGETS)]
     arguments = ["campaign", *targets, "--ray-address", ADDRESS, "--runs-dir", scratch / "runs", "--cold"]
     arguments += ["--model", "openai/scripted", "--api-base", model.url, "--iterations", ITERATIONS]
     stranger = stage.ratchet(*arguments, env=env | {"RAY_AUTH_TOKEN": "wrong"})
@@ -106,6 +123,8 @@ def trial(scratch, stack):
         problems.append("the campaign did not carry on from where the lost node had left off")
     for run in result["runs"]:
         problems += stage.audit(Path(run["run_dir"]), Path(run["target"]), scratch / "home")
+    if any(b"external connectivity" in log.read_bytes() for log in scratch.glob("ray/session_latest/logs/*.*")):
+        problems.append("Ray looked for a route to the outside")
     return problems
 
 

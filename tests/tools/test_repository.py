@@ -14,7 +14,7 @@ def test_a_snapshot_holds_uncommitted_work_and_changes_nothing(make_target, tmp_
     folder = commit_all(make_target({".gitignore": "*.log\n", "gone.py": ""}))
     commit_all(write_files(folder / "third_party" / "lib", {"lib.h": "// header\n"}))
     write_files(folder, {"kernel.py": KERNEL + "# edited\n", "new.py": "", "run.log": "", ".env": "KEY=1"})
-    write_files(folder, {"env/pyvenv.cfg": "", "env/lib/big.py": ""})
+    write_files(folder, {".netrc": "", "env/pyvenv.cfg": "", "env/lib/big.py": ""})
     (folder / "gone.py").unlink()
     (folder / "absent").mkdir()  # a submodule that was never checked out
     git(folder, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},absent")
