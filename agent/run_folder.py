@@ -26,6 +26,7 @@ from . import first_release
 from .pulse import Pulse, is_live
 from .run import Run
 from .settings import Settings
+from .view import harmless
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -141,7 +142,7 @@ def commit_message(experiment: Experiment) -> str:
     if verdict.checks:
         parts.append(textwrap.fill(f"Passed: {'; '.join(verdict.checks)}.", 72, subsequent_indent="  "))
     parts += [textwrap.fill(f"Warning: {warning}", 72) for warning in verdict.warnings]
-    return "\n\n".join([*parts, f"Proposed-by: {experiment.proposer}\n"]).replace("\0", "")
+    return harmless("\n\n".join([*parts, f"Proposed-by: {experiment.proposer}\n"]))
 
 
 def iteration_name(number: int) -> str:
