@@ -20,7 +20,7 @@ from .worker.protocol import Case
 
 MAX_ROUNDS = 9
 MAX_COMPILE_SECONDS = 300
-TITLES = {"eager": "PyTorch eager", "compiled": "torch.compile", "roofline": "the roofline"}
+TITLES: dict[BaselineKind, str] = {"eager": "PyTorch eager", "compiled": "torch.compile", "roofline": "the roofline"}
 
 
 class Baseline(Record):

@@ -66,11 +66,12 @@ def run_bench(rig: Rig, tree: Worktree) -> list[Reading]:
         if (size := size + len(line)) < MAX_OUTPUT_CHARACTERS:
             lines.append(line.rstrip("\r"))
 
-    if file := bench.file and tree.root / bench.file:
+    file = tree.root / bench.file if bench.file else None
+    if file and tree.holds(file):
         file.unlink(missing_ok=True)  # an earlier run's times must not pass for this one's
     output = rig.workspace.run_checked("bench", bench.command, tree, keep)
     try:
-        return read_times(bench, _read_result(file) if file else "\n".join(lines))
+        return read_times(bench, _read_result(tree, file) if file else "\n".join(lines))
     except (ValueError, OSError) as error:
         raise Rejection("crashed", f"`{bench.command}` gives no times: {error}\n{last_lines(output, 8)}") from None
 
@@ -139,8 +140,8 @@ def _insist_on_failure(rig: Rig) -> None:
         workspace.release(tree)
 
 
-def _read_result(file: Path) -> str:
-    if file.is_symlink() or not file.is_file():
+def _read_result(tree: Worktree, file: Path) -> str:
+    if not (tree.holds(file) and file.is_file()):
         raise ValueError(f"it wrote no file {file.name}")
     with file.open(encoding="utf-8-sig", errors="replace") as stream:
         return stream.read(MAX_OUTPUT_CHARACTERS)

@@ -31,8 +31,8 @@ class Workspace:
         self.log: deque[str] = deque(maxlen=LOG_ENTRIES)
         """What builds, tests and workers printed, until someone takes it."""
         self.adapter = adapter_for(self.target)
-        self.notes: list[str] = []
-        """What preflight should say about the target's commands."""
+        self.notes = self.adapter.notes
+        """What preflight should say about the project and its commands."""
         self._env, self._sandbox = env, sandbox
         self._original: Worktree | None = None
         self._passes: int | None = None

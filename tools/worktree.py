@@ -16,6 +16,10 @@ class Worktree:
     launches_proved: bool = False
     _stamps: dict[str, tuple[int, int]] = field(default_factory=dict)
 
+    def holds(self, path: Path) -> bool:
+        """Target code can plant links, so ask this before reading or removing something that it made."""
+        return any(Path(os.path.realpath(path)).is_relative_to(top.resolve()) for top in (self.root, self.caches))
+
     def seal(self) -> None:
         self._stamps = self._read_stamps()
 

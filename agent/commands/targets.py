@@ -44,6 +44,8 @@ def init(
     blueprint = derive(request)
     check_free(folder := out or Path(blueprint.name))
     _choose_tools(blueprint, test, python)
+    if device:
+        blueprint.config["device"] = "cpu" if device.lower() == "cpu" else "cuda"
     with View(stderr=True) as view:
         if "task.py" in blueprint.files:
             write_target(blueprint, folder)

@@ -88,6 +88,8 @@ class Adapter:
 
     def __init__(self, target: Target) -> None:
         self.target = target
+        self.notes: list[str] = []
+        """What preflight should say."""
 
     def lay_out(self, tree: Worktree) -> None:
         """Adjusts a tree that was just checked out, and its environment. None of that can reach a patch."""

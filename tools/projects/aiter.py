@@ -1,5 +1,6 @@
 """ROCm's aiter. Its JIT never looks at a source again once it has built it, so each worktree needs its own."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -9,7 +10,7 @@ from ratchet.tools.target import Target
 from ratchet.tools.worktree import Worktree
 
 from .adapter import Adapter, Blueprint, Request
-from .aiter_modules import SUBMODULE, TABLE, Modules
+from .aiter_modules import NO_SUBMODULE, SUBMODULE, TABLE, Modules
 from .aiter_targets import Deriver
 
 CORE = "aiter/jit/core.py"
@@ -42,18 +43,20 @@ class Aiter(Adapter):
         tree.env |= {"AITER_META_DIR": str(tree.root), "AITER_REBUILD": "0", "AITER_LOG_LEVEL": "INFO"}
         if not Path(tree.env.get("CK_DIR") or tree.root / SUBMODULE, "include").is_dir():
             tree.env |= {"CK_DIR": str(tree.caches / "no-ck"), "ENABLE_CK": "0"}  # an empty folder would pass for CK
+            if any(glob.startswith("csrc") for glob in self.target.config.edit) and NO_SUBMODULE not in self.notes:
+                self.notes.append(NO_SUBMODULE)
         elif "ENABLE_CK" in given:
             tree.env["ENABLE_CK"] = given["ENABLE_CK"]
         # No variable moves the folder where every checkout merges its tuned tables.
         core = tree.root / CORE
-        if core.is_file() and SHARED_TABLES in (code := core.read_bytes()):
+        if tree.holds(core) and core.is_file() and SHARED_TABLES in (code := core.read_bytes()):
             core.write_bytes(code.replace(SHARED_TABLES, os.fsencode(tree.caches / "aiter_configs")))
 
     def seed(self, tree: Worktree, original: Worktree, changed: list[str]) -> None:
         """Only finished libraries are copied: never an object file, a generated source or a lock."""
         for library in _jit(original).glob("*.so"):
             self._modules = self._modules or Modules(original.root)
-            if not _locks(original, library.stem) and not self._modules.is_reached(library.stem, changed):
+            if not _is_locked(original, library.stem) and not self._modules.is_reached(library.stem, changed):
                 shutil.copy2(library, _jit(tree))
         if all(path.startswith("aiter/ops/") for path in changed):
             for library in _templates(original).glob("*/lib.so"):
@@ -64,13 +67,13 @@ class Aiter(Adapter):
     def recover(self, tree: Worktree) -> None:
         """aiter can wait for a dead build's lock for ever, and then reuses the half-written files beside it."""
         build = _jit(tree) / "build"
+        dead = [lock.parent for lock in _templates(tree).glob("*/lock")]
         for module in {entry.name.removeprefix("lock_") for entry in build.glob("*")}:
-            if _locks(tree, module):
-                shutil.rmtree(build / module, ignore_errors=True)
-                for file in (_jit(tree) / f"{module}.so", build / f"lock_{module}"):
-                    file.unlink(missing_ok=True)
-        for lock in list(_templates(tree).glob("*/lock")):
-            shutil.rmtree(lock.parent, ignore_errors=True)
+            dead += [build / module, build / f"lock_{module}", _jit(tree) / f"{module}.so"] * _is_locked(tree, module)
+        for path in filter(tree.holds, dead):
+            shutil.rmtree(path, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                path.unlink()
 
     def verdicts(self, line: str) -> int:
         return int(match[1] or 1) if (match := PASSED.search(line)) else 0
@@ -98,6 +101,6 @@ def _templates(tree: Worktree) -> Path:
     return Path(tree.env["AITER_ROOT_DIR"], "build")
 
 
-def _locks(tree: Worktree, module: str) -> bool:
+def _is_locked(tree: Worktree, module: str) -> bool:
     build = _jit(tree) / "build"
     return (build / f"lock_{module}").exists() or (build / module / "build" / "lock").exists()

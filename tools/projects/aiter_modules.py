@@ -11,6 +11,7 @@ from ratchet.tools.target import read_text
 
 TABLE = "aiter/jit/optCompilerConfig.json"
 SUBMODULE = "3rdparty/composable_kernel"
+NO_SUBMODULE = f"{SUBMODULE} is empty, so modules are built with ENABLE_CK=0; fill the submodule, or set CK_DIR."
 # The table's entries are Python expressions, which aiter evaluates. Here they are only matched.
 ROOTS = {"AITER_CSRC_DIR": "csrc", "AITER_GRADLIB_DIR": "gradlib", "CK_DIR": SUBMODULE, "AITER_META_DIR": "."}
 SOURCE = re.compile(r"""f(['"])\{(\w+)\}/([^{}'"]+)\1""")

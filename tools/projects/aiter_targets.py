@@ -1,5 +1,6 @@
 """Makes a target from an aiter op or kernel file: its sources, wrapper, JIT modules, op test and task."""
 
+import os
 import re
 import tomllib
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from ratchet.tools.kernel_names import kernel_names
 from ratchet.tools.target import read_text
 
 from .adapter import Blueprint, Request, render, torch_dtype
-from .aiter_modules import SUBMODULE, Modules
+from .aiter_modules import NO_SUBMODULE, SUBMODULE, Modules
 from .aiter_ops import Op, Ops
 from .shapes import SWEEP, sweep
 
@@ -74,9 +75,8 @@ class Deriver:
         blueprint = Blueprint(name, config, entry=f"from {op.module} import {op.name}")
         blueprint.found = {"op": [str(op)], "wrapper": [op.path], "sources": edit[1:], "modules": modules}
         blueprint.notes += filter(None, [recipe.note, *(f"It could also have meant {o.entry}." for o in others)])
-        if modules and not (self._root / SUBMODULE / "include").is_dir():
-            mend = "run `git submodule update --init`, or set CK_DIR"
-            blueprint.notes += [f"{SUBMODULE} is empty, so modules are built without it (ENABLE_CK=0); {mend}."]
+        if modules and not Path(os.environ.get("CK_DIR") or self._root / SUBMODULE, "include").is_dir():
+            blueprint.notes.append(NO_SUBMODULE)
         self._add_test(blueprint, recipe)
         self._add_task(blueprint, recipe)
         return blueprint

@@ -38,6 +38,7 @@ class PythonFunction(Adapter):
         file = path.relative_to(repo).as_posix()
         env = {"PYTHONPATH": top.relative_to(repo).as_posix()} if top != repo else {}
         blueprint = Blueprint(function.name, {"name": function.name, "repo": repo, "edit": [file], "env": env})
+        blueprint.found = {"repo": [str(repo)], "sources": [file]}
         blueprint.entry = f"from {dotted} import {function.name} as function"
         required = function.args.posonlyargs + function.args.args
         required = required[: len(required) - len(function.args.defaults)]

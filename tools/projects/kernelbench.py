@@ -13,7 +13,7 @@ from .shapes import Sizes
 
 INTERFACE = {"Model", "get_inputs", "get_init_inputs"}
 LEAST_WIDTH = 16  # a smaller argument of a model is a setting, such as a stride or an axis
-OPERATORS = {ast.Mult: operator.mul, ast.Add: operator.add, ast.Sub: operator.sub, ast.Pow: pow}
+OPERATORS = {ast.Mult: operator.mul, ast.Add: operator.add, ast.Sub: operator.sub, ast.Pow: operator.pow}
 
 
 class KernelBench(Adapter):

@@ -56,7 +56,7 @@ def explore(knobs: list[Knob], measure: Measure, margin: float, start: Setting, 
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_EXPLORATIONS)
-    study, scores = optuna.create_study(direction="maximize", sampler=sampler), {}
+    study, scores = optuna.create_study(direction="maximize", sampler=sampler), dict[tuple[int, ...], float]()
     ladders = [[v for v in k.values if k.declared or v <= REACH * max(k.current, 1) or v == start[k]] for k in knobs]
     for _ in range(3 * EXPLORATIONS):  # it repeats itself
         trial = study.ask()

@@ -1,6 +1,6 @@
 """Turns a task into one of its baselines, so that the clocks time that as they time any kernel.
 
-Each function takes the task's globals, and replaces its `run` and perhaps its `make_inputs`.
+A recipe takes the task's globals, and replaces its `run` and perhaps its `make_inputs`.
 """
 
 from collections.abc import Callable
@@ -9,7 +9,9 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from .inputs import tensors
+from .inputs import draw, tensors
+from .protocol import Case
+from .task import Task
 
 Names = dict[str, Any]
 
@@ -40,6 +42,18 @@ def matmul(task: Names, device: str) -> None:
     dtype = next(tensor.dtype for tensor in inputs if tensor.is_floating_point())
     task["make_inputs"] = lambda shape, device: tuple(torch.rand(side, side, device=device).to(dtype) for _ in "ab")
     task["run"] = torch.mm
+
+
+def products(task: Task, case: Case) -> float:
+    """How many of the products in `matmul` a shape's arithmetic is worth."""
+    flops, reference, counter = task.function("flops"), task.function("reference"), ProductCounter()
+    if reference and not flops:
+        arguments = draw(task, case)
+        with counter:
+            reference(*arguments)
+    return float(flops(task.module.SHAPES[case.shape]) if flops else counter.flops) / (
+        2 * MATMUL_SIDE[task.device] ** 3
+    )
 
 
 def flops(task: Names, device: str) -> None:

@@ -104,6 +104,15 @@ def test_a_killed_build_leaves_nothing_to_wait_for_or_to_reuse(open_workspace):
     assert built(workspace, candidate) == built(workspace, original) == {"rmsnorm", "rmsnorm_quant"}
 
 
+def test_clearing_a_killed_build_follows_no_link_out_of_the_tree(open_workspace, tmp_path):
+    workspace, tree = open_workspace()
+    theirs = write_files(tmp_path / "theirs", {"op/lock": "", "lock_op": ""})
+    for variable in ("AITER_JIT_DIR", "AITER_ROOT_DIR"):
+        Path(tree.env[variable], "build").symlink_to(theirs)
+    workspace.adapter.recover(tree)
+    assert len(fingerprint(theirs)) == 2
+
+
 def test_a_filled_submodule_is_used(checkout, open_workspace):
     header = {"include/ck_tile/core.hpp": "#error the submodule was included\n"}
     commit_all(write_files(checkout / "3rdparty/composable_kernel", header))
@@ -128,7 +137,7 @@ def test_a_patch_cannot_silence_the_op_test(open_workspace):
     quiet = edited(workspace.repository, WRAPPER, "WIDE_MODULE =", "raise SystemExit\nWIDE_MODULE =")
     with pytest.raises(Rejection, match="reports 0 passed checks, and for the original 2"):
         workspace.test(workspace.check_out(quiet))
-    assert not workspace.notes
+    assert ["ENABLE_CK=0" in note for note in workspace.notes] == [True]
 
 
 @pytest.mark.parametrize(("printed", "unverified"), [("3 skipped in 0.1s", True), ("2 passed, 1 skipped in 3s", False)])
