@@ -50,6 +50,8 @@ def export(
     if output and (branch is not None or (as_json and str(output) == "-")):
         raise RatchetError(f"--output {output} does not go with {'--json' if branch is None else '--branch'}; drop one")
     series = open_series(path)
+    if output and output.resolve().is_relative_to(series.folder.path / "patches"):
+        raise RatchetError(f"{output} is the run's own record; choose another --output")
     if not _ready(series):
         return 1
     checkout, files = repo or find_checkout(series), []
@@ -93,7 +95,8 @@ def _note_in_report(series: Series, hardware: Hardware, verdict: Verdict) -> Non
 
 def _write(mails: dict[str, str], output: Path | None, default: Path) -> list[Path]:
     if str(output) == "-":
-        sys.stdout.buffer.write(encode("".join(mails.values())))
+        text = "".join(mails.values())
+        sys.stdout.buffer.write(encode(harmless(text) if sys.stdout.isatty() else text))
         return []
     if output and output.suffix in (".patch", ".diff", ".mbox"):
         files = {output: "".join(mails.values())}

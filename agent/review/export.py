@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from ratchet.agent.run_folder import commit_message
+from ratchet.agent.run_folder import SNAPSHOT_NAME, commit_message
+from ratchet.agent.view import harmless
 from ratchet.memory.errors import RatchetError
 from ratchet.tools.git import git
 from ratchet.tools.judge.explain import per_shape, ratio
@@ -38,7 +39,7 @@ class Applied:
 def find_checkout(series: Series) -> Path | None:
     """Where the patches' paths start, if the target is on this machine."""
     try:
-        has_snapshot = any(series.folder.path.glob(f"*/{MANIFEST}"))
+        has_snapshot = (series.folder.path / SNAPSHOT_NAME / MANIFEST).exists()
         repo = (series.folder.snapshot(series.run).target if has_snapshot else load_target(series.run.target)).repo
     except RatchetError:
         return None
@@ -152,4 +153,4 @@ def _copy_of_touched_files(checkout: Path, mails: list[str]) -> Iterator[Path]:
 
 def _fill(text: str) -> str:
     """Later lines are indented, so that `git am` cannot take any for a patch."""
-    return textwrap.fill(" ".join(text.replace("\0", "").split()), 72, subsequent_indent="  ")
+    return textwrap.fill(" ".join(harmless(text).split()), 72, subsequent_indent="  ")

@@ -20,6 +20,8 @@ from ratchet.tools.text import printable
 from . import hunks
 from .series import Judged, Measurement, Patch, Series
 
+SHRUNK = " (shrunk in review)"  # the summary may tell of a part that is gone
+
 
 @contextmanager
 def open_retrial(series: Series, view: View, device: str | None, target: Path | None = None) -> Iterator["Retrial"]:
@@ -108,7 +110,8 @@ class Retrial:
         series, beneath = self.series, self.series.beneath(patch)
         base, old = self.commit(beneath), patch.experiment
         experiment = Experiment(
-            **old.model_dump(include={"run", "iteration", "proposer", "summary", "hypothesis", "lesson"}),
+            **old.model_dump(include={"run", "iteration", "proposer", "hypothesis", "lesson"}),
+            summary=old.summary if source else old.summary.removesuffix(SHRUNK) + SHRUNK,
             setting=self.judge.setting,
             base_commit=base,
             diff=printable(self.repository.diff(base, commit)) or old.diff,

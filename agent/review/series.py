@@ -118,7 +118,9 @@ class Series:
             return self.run.overall
         here = self.run.setting.hardware.name if self.run.setting else None
         later = [one.timing for one in self.measurements if not one.failure and one.hardware.name == here]
-        return later[0] if later else self.kept[0].experiment.verdict.timing if len(self.kept) == 1 else None
+        if later:
+            return later[0]
+        return self.kept[0].experiment.verdict.timing if len(self.kept) == 1 else None
 
     @property
     def product(self) -> float:
@@ -179,10 +181,8 @@ class Series:
         elif current is None:
             standing, remark = "unjudged", "An earlier patch has changed, so this one must be judged again."
         elif not (verdict := current.experiment.verdict).accepted:
-            standing, remark = (
-                "dropped",
-                f"Judged again on the changed series, and {verdict.headline}: {verdict.detail}",
-            )
+            standing = "dropped"
+            remark = f"Judged again on the changed series, and {verdict.headline}: {verdict.detail}"
         elif current.file != source:
             remark = f"Judged again on the changed series, on {current.experiment.setting.hardware.name}."
         return Patch(number, form.file, source, form.experiment, standing, remark, offers[-1] if offers else None)
