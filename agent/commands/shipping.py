@@ -7,12 +7,13 @@ import sys
 from pathlib import Path
 
 from ratchet.agent.report import refresh_reports, summary, words
-from ratchet.agent.review.export import Conflict, as_branch, as_patches, find_checkout, is_tracked
+from ratchet.agent.review.export import Conflict, as_branch, as_patches, find_checkout
 from ratchet.agent.review.retrial import open_retrial
 from ratchet.agent.review.series import Measurement, Patch, Series, open_series
 from ratchet.agent.view import View, harmless
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.records import Hardware, Verdict
+from ratchet.tools.checkout import is_tracked
 from ratchet.tools.judge.explain import describe_plan
 from ratchet.tools.text import encode
 
@@ -39,7 +40,7 @@ def verify(path: Path, numbers: list[int], *, target: Path | None, device: str |
             name = f"patch {patch.number}" if patch else "the series"
             reported = patch.experiment.verdict.speedup if patch else series.speedup
             show_verdict(view, name, verdict, as_json=as_json, reported=reported)
-        if not patches and target is None:
+        if not patches and retrial.on_snapshot:
             _note_in_report(series, retrial.judge.hardware, verdict)
     return 0 if all(verdict.accepted for verdict in verdicts) else 1
 

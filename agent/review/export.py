@@ -14,6 +14,7 @@ from pathlib import Path
 from ratchet.agent.run_folder import SNAPSHOT_NAME, commit_message
 from ratchet.agent.view import harmless
 from ratchet.memory.errors import RatchetError
+from ratchet.tools.checkout import is_tracked
 from ratchet.tools.git import git
 from ratchet.tools.judge.explain import per_shape, ratio
 from ratchet.tools.rejection import HarnessError
@@ -46,10 +47,6 @@ def find_checkout(series: Series) -> Path | None:
     if not repo.is_dir():
         return None
     return Path(git(repo, "rev-parse", "--show-toplevel").rstrip("\n")) if is_tracked(repo) else repo
-
-
-def is_tracked(folder: Path) -> bool:
-    return bool(git(folder, "ls-files", check=False))
 
 
 def as_patches(series: Series, checkout: Path | None, *, squash: bool) -> tuple[dict[str, str], bool]:
@@ -128,10 +125,11 @@ def _explain(series: Series, patch: Patch, what: str, complaint: str, *, present
     title = f"Patch {patch.number} ({textwrap.shorten(patch.experiment.summary, 80)}) does not apply to {what}."
     if present:
         return f"{title}\nIt, or a later patch, is there already. Nothing was exported."
-    places = re.findall(r"error: patch failed: (.+)", complaint) or re.findall(r"error: (.+)", complaint)
+    places = [f"the hunk at {place} conflicts" for place in re.findall(r"error: patch failed: (.+)", complaint)]
+    places = places or re.findall(r"error: (.+)", complaint)
     files = " ".join(shlex.quote(str(series.folder.path / file)) for file in series.files)
     return (
-        f"{title}\nThe base has moved since the run, and conflicts at {'; '.join(places)}. Nothing was exported.\n"
+        f"{title}\nThe base has moved since the run: {'; '.join(places)}. Nothing was exported.\n"
         f"Start a new run on the present code; or merge by hand, and judge the result with `ratchet check`:\n"
         f"  git am --3way {files}"
     )
