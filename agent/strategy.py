@@ -79,6 +79,10 @@ class Strategy:
         self._stop_at_roofline(experiments, rooflines_us)
         return Move(direction=outlook.direction(experiments, [other.direction for other in busy]))
 
+    def has_more(self, experiments: list[Experiment]) -> bool:
+        """Whether the next move needs no proposer, and so can follow the last iteration."""
+        return not self._search.replay and self._combine(experiments, ()) is not None
+
     def hints(self) -> list[dict[str, int]]:
         """For the tuner's first trials."""
         return self._recall.settings() if self._recall else []

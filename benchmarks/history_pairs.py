@@ -3,7 +3,8 @@
 python benchmarks/history_pairs.py
 
 An evaluation is a candidate that is built and timed. A search has reached the same speedup at its first evaluation
-within 10% of what the judge confirmed for the search without history.
+within 10% of what the judge confirmed for the search without history. Where that search gains nothing, there is no
+speedup to reach, and the pair is left out of the totals.
 """
 
 import argparse
@@ -97,6 +98,10 @@ def tune(judge, history, *, cold):
     return experiment, speedups
 
 
+def outcome(experiment):
+    return f"{experiment.summary}, {experiment.verdict.headline}" if experiment.diff else "no better setting"
+
+
 def compare(judge, history):
     """Evaluations to the same speedup, without history and with it. A search that falls short counts all of its own."""
     searches = {"without": tune(judge, history, cold=True), "with": tune(judge, history, cold=False)}
@@ -104,9 +109,9 @@ def compare(judge, history):
     for name, (experiment, speedups) in searches.items():
         reached = next((count for count, speedup in enumerate(speedups, 1) if speedup >= goal), None)
         counts.append(reached or len(speedups))
-        outcome = f"{experiment.summary}, {experiment.verdict.headline}"
-        print(f"{judge.target.name}, {name} history: at {reached or 'none'} of {len(speedups)}; {outcome}", flush=True)
-    return counts
+        place = f"at {reached or 'none'} of {len(speedups)}"
+        print(f"{judge.target.name}, {name} history: {place}; {outcome(experiment)}", flush=True)
+    return counts if searches["without"][0].verdict.accepted else None
 
 
 def main():
@@ -122,14 +127,14 @@ def main():
             with judge_for(station, Path(scratch), pair, "first") as judge:
                 experiment, _ = tune(judge, history, cold=True)
             history.record(experiment)
-            print(f"{judge.target.name}: {experiment.summary}, {experiment.verdict.headline}", flush=True)
+            print(f"{judge.target.name}: {outcome(experiment)}", flush=True)
         for pair in pairs:
             with judge_for(station, Path(scratch), pair, "second") as judge:
-                counts.append(compare(judge, history))
+                counts += filter(None, [compare(judge, history)])
     without, with_ = map(sum, zip(*counts, strict=True))
     halved = sum(2 * warm <= cold for cold, warm in counts)
     print(f"{with_} evaluations with history, {without} without: {with_ / without:.2f}.")
-    print(f"At most half in {halved} of {len(pairs)} pairs. {station.hardware.name}, load {os.getloadavg()[1]:.1f}")
+    print(f"At most half in {halved} of {len(counts)} pairs. {station.hardware.name}, load {os.getloadavg()[1]:.1f}")
 
 
 if __name__ == "__main__":

@@ -85,9 +85,9 @@ def test_near_misses_are_combined_once_even_across_runs(judge, history):
     run += [miss("B")]
     move = strategy.next(run)
     assert move.origin == "near_misses" and "+A = 2" in move.patch and "+B = 2" in move.patch
-    assert not strategy.next(run, busy=[move]).own
+    assert strategy.has_more(run) and not strategy.next(run, busy=[move]).own
     run += [played(move, "incorrect")]
-    assert not strategy.next(run).own
+    assert not strategy.has_more(run) and not strategy.next(run).own
     move = strategy.next([*run, miss("C")])
     assert [source.summary for source in move.sources] == ["C", "A"]
 
