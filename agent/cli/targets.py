@@ -19,7 +19,7 @@ def init(
         ),
     ],
     out: Annotated[Path | None, typer.Option("--out", "-o", help="The new folder. By default, ./NAME.")] = None,
-    shape: Annotated[list[str] | None, typer.Option(help="Sizes, as rows=128,cols=4096. Repeat it for more.")] = None,
+    shape: Annotated[list[str] | None, typer.Option(help="As rows=128,cols=4096 or 128x4096. Repeatable.")] = None,
     shapes: Annotated[Path | None, typer.Option(help="A CSV file with a shape on each line.")] = None,
     dtype: Annotated[str | None, typer.Option(help="By default bf16 for aiter, and fp32 for a function.")] = None,
     arg: Annotated[

@@ -61,6 +61,9 @@ def sweep(first: str, **others: int) -> list[Sizes]:
 
 
 def parse_shape(text: str) -> Sizes:
+    """Sizes without names, as in 128x4096, are named by position: size0, size1."""
+    if re.fullmatch(r"[1-9]\d*(\s*[x,]\s*[1-9]\d*)*", text.strip(" []()")):
+        return {f"size{position}": int(size) for position, size in enumerate(re.findall(r"\d+", text))}
     pairs = [part.partition("=") for part in re.split(r"[,;\s]+", re.sub(r"\s*=\s*", "=", text.strip())) if part]
     shape = {name: _size(value) or 0 for name, _, value in pairs}
     if not shape or not all(name.isidentifier() and size for name, size in shape.items()):
@@ -112,7 +115,8 @@ def _rows(path: Path) -> list[tuple[int, list[str]]]:
 def _key(name: str, keys: list[str]) -> str:
     """The task's word for a user's, or nothing."""
     same = [key for key in keys if key == name] or [key for key in keys if key.lower() == name.lower()]
-    return next(iter(same or [key for key in keys if name.lower() in ALIASES.get(key.lower(), ())]), "")
+    similar = [key for at, key in enumerate(keys) if name.lower() in (*ALIASES.get(key.lower(), ()), f"size{at}")]
+    return next(iter(same + similar), "")
 
 
 def _size(text: str) -> int | None:

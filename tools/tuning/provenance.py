@@ -14,6 +14,7 @@ from ratchet.memory.records import Samples
 from ratchet.memory.tuning import Checked, Measurement, TuningTable
 from ratchet.tools.judge.judge import Judge
 from ratchet.tools.judge.station import open_station
+from ratchet.tools.redaction import redact
 from ratchet.tools.target import Config, Target, digest, load_target
 from ratchet.tools.text import decode, printable
 
@@ -59,7 +60,7 @@ class Recorder:
             "base_commit": commit,
             "toolchain": judge.hardware.toolchain,
             "target": printable(str(judge.target.folder)),
-            "command": printable(shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]])),
+            "command": printable(redact(shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]]))),
         }
 
     def record(self, setting: Setting, speedups: list[float], samples: list[Samples], checked: Checked) -> None:

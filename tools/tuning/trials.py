@@ -76,7 +76,8 @@ class Trials:
                 judge.test(commit)
             self._screenings[key] = judge.screen(commit, f"tuning: {label}")
         except Rejection as rejection:
-            self._record(commit, setting, "failed")
+            if rejection.reason != "inconclusive":
+                self._record(commit, setting, "failed")
             self._screenings[key], lines = [], str(rejection).splitlines()
             cause = next(filter(COMPILER_ERROR.search, lines), lines[0])
             self.log.append(f"{label}: {rejection.reason}: {cause[:160]}")
@@ -87,7 +88,7 @@ class Trials:
 
     def _record(self, commit: str, setting: Setting | None, checked: Checked) -> Timing | None:
         """The setting that the search began from competes too, and was timed on the other side."""
-        if (timing := self._timing(commit)) and setting is not None:
+        if (timing := self._timing(commit)) and setting is not None and not self._judge.plan.interpreted:
             (pair,) = self._screenings[screening_key(self._judge, commit)]
             if not self.log and self._is_incumbent(self.base):
                 self._recorder.record({}, [1.0] * len(timing.shapes), pair.incumbent, "all")

@@ -104,6 +104,18 @@ def test_a_killed_build_leaves_nothing_to_wait_for_or_to_reuse(open_workspace):
     assert built(workspace, candidate) == built(workspace, original) == {"rmsnorm", "rmsnorm_quant"}
 
 
+def test_template_ops_have_a_cache_of_their_own_that_is_treated_likewise(open_workspace):
+    def libraries(tree):
+        return [library.parent.name for library in Path(tree.env["AITER_ROOT_DIR"]).glob("build/*/lib.so")]
+
+    workspace, original = open_workspace()
+    cache = Path(original.env["AITER_ROOT_DIR"], "build")
+    write_files(cache, {"whole/lib.so": "", "killed/lib.so": "", "killed/lock": ""})
+    trees = [workspace.check_out(edited(workspace.repository, path, "\n\n", "\n")) for path in (WRAPPER, COMMON)]
+    with workspace.using(original):
+        assert [libraries(tree) for tree in (original, *trees)] == [["whole"], ["whole"], []]
+
+
 def test_clearing_a_killed_build_follows_no_link_out_of_the_tree(open_workspace, tmp_path):
     workspace, tree = open_workspace()
     theirs = write_files(tmp_path / "theirs", {"op/lock": "", "lock_op": ""})

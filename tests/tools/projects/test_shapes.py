@@ -54,11 +54,16 @@ def test_a_long_table_is_thinned_aloud(table):
     assert "Of its 100 shapes" in request.notes[-1]
 
 
+@pytest.mark.parametrize("text", ["8x64", "(8, 64)"])
+def test_sizes_without_names_go_by_position(text):
+    assert ShapeRequest([parse_shape(text)]).fitted(DEFAULTS) == [{"rows": 8, "cols": 64}]
+
+
 def test_a_key_that_is_left_out_keeps_its_sweep():
     assert ShapeRequest([parse_shape("N = 64")]).fitted(DEFAULTS) == sweep("rows", cols=64)
 
 
-@pytest.mark.parametrize("text", ["", "128", "rows=0", "rows=-1", "rows=1.5", "rows=4,096"])
+@pytest.mark.parametrize("text", ["", "128,096", "0x8", "rows=0", "rows=-1", "rows=1.5", "rows=4,096"])
 def test_a_bad_shape_is_refused(text):
     with pytest.raises(RatchetError, match="such as rows=128"):
         parse_shape(text)
