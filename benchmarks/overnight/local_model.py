@@ -2,7 +2,8 @@
 
 python -m benchmarks.overnight.local_model MODEL.gguf [--iterations 2]
 
-It serves the model on loopback with llama.cpp's `llama-server`, which must be on the PATH.
+The model is HuggingFaceTB/SmolLM2-1.7B-Instruct, or another that speaks ChatML. It is served on loopback by
+llama.cpp's `llama-server`, which must be on the PATH.
 """
 
 import argparse
@@ -24,6 +25,7 @@ def serve(model, log):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     options = ["--host", "127.0.0.1", "--port", port, "--jinja", "--ctx-size", 8192, "--parallel", 1, "--predict", 200]
+    options += ["--chat-template-file", Path(__file__).with_name("smollm2.jinja")]
     server = subprocess.Popen(
         ["llama-server", "--offline", "--model", model, *map(str, options)], stdout=log, stderr=log
     )
@@ -55,7 +57,16 @@ def main():
         server, url = serve(options.model, log)
         try:
             arguments = ["run", stage.make_target(scratch / "target"), "--model", "openai/local", "--api-base", url]
-            arguments += ["--iterations", options.iterations, "--max-calls", 4, "--runs-dir", options.runs_dir]
+            arguments += [
+                "--iterations",
+                options.iterations,
+                "--max-calls",
+                4,
+                "--model-timeout",
+                1800,
+                "--runs-dir",
+                options.runs_dir,
+            ]
             run = json.loads(stage.ratchet(*arguments, env=stage.environment(scratch)).communicate()[0])
         finally:
             server.kill()
