@@ -31,10 +31,10 @@ class Controller:
         bench.conclude()
 
     def _converse(self) -> Steps[None]:
-        """One iteration after another, while the run has any left that no other conversation has begun."""
+        """One iteration after another. Several of these take turns, each while the others wait for the model."""
         bench, proposer = self.bench, self.proposer
         try:
-            while bench.run.iterations + len(bench.under_way) < bench.run.planned_iterations:
+            while bench.has_more:
                 bench.meter.check()
                 iteration, move = yield from self._iterate()
                 experiment = bench.record(iteration, move)

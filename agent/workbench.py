@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ratchet.memory.errors import RatchetError
@@ -35,7 +35,7 @@ class Workbench:
         self, judge: Judge, history: History, folder: RunFolder, run: Run, meter: Meter, view: View, search: Search
     ) -> None:
         self.run, self.meter = run, meter
-        self.under_way: dict[Iteration, Move] = {}
+        self._under_way: dict[Iteration, Move] = {}
         self._judge, self._history, self._folder, self._view = judge, history, folder, view
         self._journal, self._strategy = Journal(folder, run, history), Strategy(judge, history, search)
         self._profiling, self._tuner = Profiling(judge, view.say), Tuner(judge, self._strategy.hints)
@@ -53,14 +53,22 @@ class Workbench:
         self._folder.save(run)
         write_reports(self._folder, run)
 
+    @property
+    def has_more(self) -> bool:
+        """Whether an iteration is left that no conversation has begun, or a move that needs none."""
+        run = self.run
+        return run.iterations + len(self._under_way) < run.planned_iterations or self._strategy.has_more(
+            run.experiments
+        )
+
     def next_move(self) -> Move:
         rooflines = [baseline.roofline_us for baseline in self.run.baselines]
-        return self._strategy.next(self.run.experiments, list(self.under_way.values()), rooflines)
+        return self._strategy.next(self.run.experiments, list(self._under_way.values()), rooflines)
 
     @contextmanager
     def begin(self, move: Move) -> Iterator[Iteration]:
         judge, history, run = self._judge, self._history, self.run
-        number, taken = len(run.experiments) + 1, {iteration.number for iteration in self.under_way}
+        number, taken = len(run.experiments) + 1, {iteration.number for iteration in self._under_way}
         while number in taken:
             number += 1
         diagnosis = self._profiling.diagnose(judge.incumbent)
@@ -69,11 +77,11 @@ class Workbench:
         attempt = Attempt(judge, self._tuner, history, run.run_dir.name, self._profiling, self._strategy.verdicts)
         proposer = "history" if move.own else run.proposer
         iteration = Iteration(number, proposer, brief, diagnosis, attempt, run.run_dir, self.meter, self._view.progress)
-        self.under_way[iteration] = move
+        self._under_way[iteration] = move
         try:
             yield iteration
         finally:
-            del self.under_way[iteration]
+            del self._under_way[iteration]
 
     def record(self, iteration: Iteration, move: Move) -> Experiment:
         """For an iteration whose verdict has just been given, so that it is one on the incumbent."""
@@ -140,7 +148,7 @@ class Workbench:
 
     def _describe(self, winner: str) -> dict[str, str]:
         """Fields that only help a reviewer, so a failure here costs nothing else."""
-        looks = {
+        looks: dict[str, Callable[[], str]] = {
             "diagnosis_after": lambda: str(self._profiling.diagnose(winner)),
             "isa": lambda: difference(self._judge, self._judge.incumbent, winner),
         }
@@ -156,6 +164,6 @@ class Workbench:
         number = len(self.run.experiments) + 1
         if number != iteration.number:
             self._folder.swap(iteration_name(iteration.number), iteration_name(number))
-            for other in self.under_way:
+            for other in self._under_way:
                 other.number = iteration.number if other.number == number else other.number
             iteration.number = number

@@ -4,6 +4,7 @@ Ray only chooses a node and a GPU, and tells when a node is lost. A run is the s
 folder lies on a file system that all nodes share, so no source, result or key travels through Ray.
 """
 
+import logging
 import math
 import os
 import socket
@@ -110,7 +111,7 @@ def _connect(address: str) -> Any:
     try:
         if address != "auto":  # Ray itself would go on trying for many minutes
             socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
-        ray.init(address=address, log_to_driver=False, logging_level="ERROR")
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
     except Exception as error:
         mend = "Run this on a node of a cluster made by `ray start`, with its token in ~/.ray/auth_token"
         raise RatchetError(

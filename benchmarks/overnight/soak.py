@@ -11,6 +11,7 @@ import json
 import random
 import re
 import resource
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -161,6 +162,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for name, default in {"iterations": 500, "kills": 20, "seed": 0}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--keep", type=Path, help="a new folder to copy the run's to")
     options = parser.parse_args()
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # every orphan becomes a child of this process
     rng, started = random.Random(options.seed), time.monotonic()
@@ -180,6 +182,8 @@ def main():
         print("Blows:", dict(Counter(getattr(blow, "name", blow) for blow in blows)), "Injected:", dict(model.injected))
         problems = soak.problems + stage.audit(soak.folder, soak.target, soak.scratch / "home")
         problems += check_totals(soak, result, len(blows))
+        if options.keep:
+            shutil.copytree(soak.folder, options.keep)
     stage.conclude(problems)
 
 
