@@ -56,6 +56,8 @@ class Profiling:
         self, commit: str, shape: int | None = None, profiler: str | None = None, blocks: Sequence[str] = ()
     ) -> Analysis:
         """By the first profiler that works, unless one is named. Raises if the commit does not build or run."""
+        if self._judge.target.config.bench:
+            return _no_profile("a command target has no call that could be profiled")
         shape = self._judge.plan.slowest if shape is None else shape
         analysis, notes = self._by_torch(commit, shape), []
         wanted = profiler or ("rocprof-compute" if blocks else self._choice)
@@ -74,7 +76,7 @@ class Profiling:
     def cross_check(self, commit: str, verdict: Verdict) -> Verdict:
         """For a winner that is not yet promoted: rocprofv3 times it and the incumbent on the shape that gained most."""
         tracer = next(profiler for profiler in PROFILERS if profiler.name == "rocprofv3")
-        if not (verdict.accepted and verdict.timing and self._program(tracer)):
+        if not (verdict.accepted and verdict.timing and self._program(tracer)) or self._judge.target.config.bench:
             return verdict
         shape, judged = max(enumerate(verdict.timing.shapes), key=lambda entry: entry[1].speedup)
         try:

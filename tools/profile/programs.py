@@ -18,7 +18,4 @@ def find_program(name: str) -> Path | None:
 
 
 def offers(help_text: str, flag: str) -> bool:
-    """Whether a help text lists `flag` as an option. An example or a description that mentions it does not count."""
-    return (
-        re.search(rf"^ {{1,8}}(-\w\b[^\n]*?(,|\[) *)?{re.escape(flag)}(?![\w-])", help_text, re.MULTILINE) is not None
-    )
+    return re.search(rf"(?<![\w-]){re.escape(flag)}(?![\w-])", help_text) is not None

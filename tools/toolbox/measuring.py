@@ -19,6 +19,8 @@ def run_op_test(attempt: Attempt, arguments: Arguments) -> str:
     """Builds the draft, and runs the judge's correctness checks, hidden ones included, and the project's own test."""
     judge = attempt.judge
     (error, advice), plan = judge.test(attempt.draft), judge.plan
+    if not plan.checks:
+        return "Passed the project's test."
     passed = f"Passed the checks{' and the op test' if judge.target.config.test else ''}."
     limits = f"original: {plan.original_error.element:.2g}; allowed: {plan.bound.element:.2g}"
     warnings = "".join(f"\nThe reviewer would be warned, so mend this too. {line}" for line in advice)
@@ -78,9 +80,10 @@ class Tune(Arguments):
 
 
 def tune(attempt: Attempt, arguments: Tune) -> str:
-    """Searches integer constants in the draft, one at a time, and leaves the fastest correct setting in it. A knob is
-    a name bound to an integer literal (`#define TILE 64`, `constexpr int N = 4`, `BLOCK = 64`, `num_warps=4`), or a
-    launch option that a Triton kernel is not yet given. Naming knobs and values saves trials."""
+    """Searches integer constants in the draft, and leaves the fastest correct setting in it. Once no single setting is
+    better, it tries picking knobs by shape. A knob is a name bound to an integer literal (`#define TILE 64`,
+    `constexpr int N = 4`, `BLOCK = 64`, `num_warps=4`), or a launch option that a Triton kernel is not yet given.
+    Naming knobs and values saves trials."""
     tuner, declared = attempt.tuner, arguments.knobs or attempt.judge.target.config.knobs
     found = tuner.knobs(attempt.draft, declared)
     if missing := arguments.knobs.keys() - {knob.name for knob in found}:

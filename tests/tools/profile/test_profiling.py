@@ -13,6 +13,7 @@ from ratchet.tools import patching
 from ratchet.tools.judge.judge import judge_at
 from ratchet.tools.profile.cross_check import agrees
 from ratchet.tools.profile.profiling import Profiling
+from ratchet.tools.profile.recordings import read_recording
 from ratchet.tools.target import load_target
 from ratchet.tools.toolbox import find_tool
 from tests.support import FILES, TASK, write_files
@@ -166,6 +167,20 @@ def test_a_cpu_target_with_nothing_to_trace_is_traced_once_and_keeps_its_verdict
     assert diagnosis.kernel.startswith("aten::") and diagnosis.notes == []
     assert {"Share of the roofline", "The device's bandwidth"} <= {row.name for row in diagnosis.evidence if row.value}
     assert profiling.cross_check(edited(judge), win()) == win() and len(calls()) == 2
+
+
+def test_a_command_target_is_neither_profiled_nor_cross_checked(install, judge, monkeypatch):
+    calls = install()
+    monkeypatch.setattr(judge, "target", SimpleNamespace(config=SimpleNamespace(bench="make bench")))
+    assert "command target" in Profiling(judge).diagnose(judge.incumbent).summary
+    assert Profiling(judge).cross_check(judge.incumbent, win()) == win() and calls() == []
+
+
+def test_a_saved_workload_is_analysed_by_the_installed_tool_on_a_copy(install, tmp_path):
+    calls, workload = install(), write_files(tmp_path / "saved", {"sysinfo.csv": reports.sysinfo()})
+    analysis = read_recording(workload)
+    assert (analysis.diagnosis.limiter, analysis.system["gpu_arch"]) == ("memory_latency", "gfx942")
+    assert len(calls()) == 3 and not any(str(workload) in call for call in calls())
 
 
 def test_a_contradiction_must_repeat(install, judge):

@@ -7,6 +7,7 @@ from ratchet.memory.errors import RatchetError
 from ..analysis import Analysis, Kernel
 from ..failures import explain_failure
 from ..kernels import hot
+from ..programs import offers
 from ..replay import MARKER, NoKernels, Replay, Runner, measured_calls
 from ..sheets import key
 from .report import dispatches, parse_report
@@ -43,9 +44,11 @@ def profile_flags(help_text: str, folder: Path, blocks: list[str]) -> list[objec
     subset = [name for block in blocks for name in (HARDWARE[block] if by_hardware else [BLOCKS[block]])]
     return [
         *("-n", "ratchet"),
-        *("--output-directory" if "--output-directory" in help_text else "-p", folder),
+        *("--output-directory" if offers(help_text, "--output-directory") else "-p", folder),
         *(["-b", *dict.fromkeys(subset)] if subset else []),
-        *(["--no-roof"] if "roofline" not in blocks and "--no-roof" in help_text else []),  # its benchmark is slow
+        *(
+            ["--no-roof"] if "roofline" not in blocks and offers(help_text, "--no-roof") else []
+        ),  # its benchmark is slow
     ]
 
 

@@ -4,6 +4,7 @@ from statistics import median
 
 from ..analysis import Analysis
 from ..kernels import FRAMEWORK
+from ..programs import offers
 from ..replay import CALLS, WARM_UPS, NoKernels, Replay, measured_calls
 from .reader import Launch, analyse_trace, read, read_trace
 
@@ -27,7 +28,7 @@ def nanoseconds_per_call(replay: Replay) -> float:
 
 def _trace(replay: Replay) -> list[list[Launch]]:
     """The launches of each measured call, or nothing if the trace lacks the replay's markers."""
-    csv = ["--output-format", "csv"] if "--output-format" in replay.help() else []  # a database is the default from 7.0
+    csv = ["--output-format", "csv"] if offers(replay.help(), "--output-format") else []  # from 7.0, not the default
     replay.profile("--kernel-trace", "--stats", *csv, "-d", replay.folder, "-o", "ratchet")
     launches = sorted(
         (one for file in replay.folder.rglob("*kernel_trace.csv") for one in read_trace(file)),
