@@ -11,7 +11,8 @@ from .proposers.model import ModelProposer
 from .strategy import Move
 from .workbench import Workbench
 
-MAX_STARTS = 3  # of one iteration
+FIRST_STARTS = 3  # of one iteration, before the run has shown that it can work
+LATER_STARTS = 10
 
 
 @dataclass
@@ -45,7 +46,8 @@ class Controller:
 
     def _iterate(self) -> Steps[tuple[Iteration, Move]]:
         """Ends with a verdict. An interrupted iteration starts again, and costs none."""
-        for _ in range(MAX_STARTS):
+        starts = LATER_STARTS if self.bench.run.iterations else FIRST_STARTS
+        for _ in range(starts):
             try:
                 move = self.bench.next_move()
                 with self.bench.begin(move) as iteration:  # profiles the incumbent, and writes the brief
@@ -57,7 +59,7 @@ class Controller:
                 if not is_interruption(error):
                     raise
                 trouble = self.bench.report_interruption(error)
-        raise RatchetError(f"{trouble}\nThat happened {MAX_STARTS} times running.")
+        raise RatchetError(f"{trouble}\nThat happened {starts} times running.")
 
     def _note(self, reason: Exhausted | Spent) -> None:
         self.bench.run.note, self.bench.run.out_of_budget = str(reason), isinstance(reason, Spent)

@@ -1,6 +1,7 @@
 """The folder that holds a run, for the morning and for a resume."""
 
 import contextlib
+import errno
 import itertools
 import re
 import textwrap
@@ -101,6 +102,8 @@ def log_error(folder: Path, error: Exception) -> str:
     """Keeps the traceback, and returns a line for the user."""
     with contextlib.suppress(OSError), (folder / ERRORS_NAME).open("ab") as log:
         log.write(encode(redact(f"{datetime.now(UTC):%F %T} UTC\n{''.join(traceback.format_exception(error))}\n")))
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"The disk is full ({error.strerror}). Free some space, and resume."
     expected = isinstance(error, RatchetError | OSError) or type(error).__module__.startswith("ratchet.")
     return printable(redact(str(error) if expected else f"a fault in Ratchet ({error!r}); see {ERRORS_NAME}"))
 

@@ -20,6 +20,7 @@ class Line(Record):
     status: Status | Literal["interrupted", "waiting", "unreadable"]
     live: bool = False
     target: Path | None = None
+    """None for a campaign."""
     started: datetime | None = None
     iterations: int = 0
     planned_iterations: int = 0
@@ -43,7 +44,7 @@ class Line(Record):
             self.status,
             f"{self.iterations}/{self.planned_iterations}",
             str(self.accepted),
-            f"{self.speedup:.3f}x" + (" so far" if self.accepted and not self.interval else ""),
+            f"{self.speedup:.3f}x" + (" so far" if self.target and self.accepted and not self.interval else ""),
             f"{minutes // 60}h{minutes % 60:02}",
             str(self.usage),
             self.note.partition("\n")[0][:NOTE_CHARACTERS],
@@ -56,12 +57,17 @@ def describe(folder: RunFolder) -> Line:
         run = folder.load()
     except (RatchetError, OSError) as error:
         return Line(run_dir=folder.path, status="unreadable", note=str(error))
-    facts, pulse = run.model_dump(exclude={"experiments"}), Pulse.read(folder.path)
-    if live and pulse:
-        facts |= {"note": pulse.activity, "host": pulse.host, "pid": pulse.pid}
-    elif not live and run.status == "running":
-        facts["status"] = "waiting" if run.campaign and not pulse else "interrupted"
-    return Line.model_validate(facts | {"live": live, "interval": run.overall and run.overall.interval})
+    facts = run.model_dump(exclude={"experiments"}) | liveness(folder.path, run.status, live=live)
+    if facts["status"] == "interrupted" and run.campaign and not run.seconds:
+        facts["status"] = "waiting"
+    return Line.model_validate(facts | {"interval": run.overall and run.overall.interval})
+
+
+def liveness(folder: Path, status: Status, *, live: bool) -> dict[str, object]:
+    """The fields of a Line that a stored status cannot tell."""
+    if live and (pulse := Pulse.read(folder)):
+        return {"live": True, "note": pulse.activity, "host": pulse.host, "pid": pulse.pid}
+    return {"live": live, "status": "interrupted" if status == "running" and not live else status}
 
 
 def table(lines: list[Line], top: Path) -> str:

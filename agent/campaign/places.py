@@ -34,7 +34,8 @@ class Place(Protocol):
 class Machine:
     def __init__(self, settings: Settings) -> None:
         self._named = [parse_device(name.strip()) for name in settings.device.split(",")] if settings.device else []
-        self._devices = list(dict.fromkeys(self._named or usable_devices() or [None]))
+        found = usable_devices() if self._named in ([], [None], ["cuda"]) else []
+        self._devices = list(dict.fromkeys(found or self._named or [None]))
         self._runs_per_device = settings.runs_per_device
         self._members: dict[Member, str | None] = {}
 
@@ -42,7 +43,7 @@ class Machine:
         return len(self._devices) * self._runs_per_device
 
     def next_device(self, *, on_cpu: bool) -> str | None:
-        if on_cpu and not self._named:
+        if on_cpu and not any(self._named):
             return "cpu"
         load = Counter(device for member, device in self._members.items() if not member.ended())
         return min(self._devices, key=load.__getitem__)

@@ -9,12 +9,13 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
+from ratchet.agent.pulse import is_live
 from ratchet.agent.report import markdown_text
 from ratchet.agent.run import Status
 from ratchet.agent.run_folder import SETTINGS_NAME, RunFolder, new_folder, read_record, save_settings
 from ratchet.agent.runner import new_run
 from ratchet.agent.settings import Settings
-from ratchet.agent.status import HEADINGS, Line, describe, table
+from ratchet.agent.status import HEADINGS, Line, describe, liveness, table
 from ratchet.memory.records import Usage
 from ratchet.tools import durable
 from ratchet.tools.target import Target
@@ -78,6 +79,12 @@ class Campaign(BaseModel):
     @property
     def usage(self) -> Usage:
         return sum((line.usage for line in self.runs), self.check_usage)
+
+    def line(self) -> Line:
+        """The whole campaign, as `status` shows a run."""
+        live, planned = is_live(self.run_dir), sum(line.planned_iterations for line in self.runs)
+        facts = self.model_dump(exclude={"runs"}) | liveness(self.run_dir, self.status, live=live)
+        return Line.model_validate(facts | {"planned_iterations": planned})
 
     def settings(self) -> Settings:
         return read_record(self.run_dir / SETTINGS_NAME, Settings)

@@ -45,7 +45,7 @@ def test_a_campaign_outlives_a_killed_run_a_bad_target_and_its_own_death(tmp_pat
     (run,) = tmp_path.glob("runs/*/*-good")
     wait_for(lambda: not is_live(run))
     listed = json.loads(ratchet("status", "--json", cwd=tmp_path).stdout)
-    assert sorted(line["status"] for line in listed) == ["stopped", "waiting"]
+    assert sorted(line["status"] for line in listed) == ["interrupted", "stopped", "waiting"]
 
     done = ratchet("resume", run.parent, "--json", cwd=tmp_path)
     result = json.loads(done.stdout)

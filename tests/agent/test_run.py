@@ -148,6 +148,12 @@ def test_the_hours_end_a_wait_for_the_provider(command, make_target, server, mod
     assert (code, result["iterations"], len(server.requests)) == (0, 0, 1) and "--max-hours" in result["note"]
 
 
+def test_a_model_that_only_talks_fails_the_run_and_uses_no_iteration(command, make_target, server, model):
+    server.script += [says("Let me think.")] * 20
+    code, result = command("run", make_target(QUICK), *model)
+    assert (code, result["iterations"], len(server.requests)) == (1, 0, 12) and "no valid tool call" in result["note"]
+
+
 def test_a_wrong_key_fails_before_preflight_and_is_kept_nowhere(command, make_target, server, model, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-0123456789")
     server.aside_script += [fails(401, "wrong key sk-0123456789")]
