@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from .baselines import products
 from .caller import Caller
 from .clocks import BATCHES, Batch, GraphBatch
 from .inputs import draw
@@ -69,6 +70,9 @@ class Runner:
 
     def sizes(self, case: Case) -> dict[str, dict[str, int]]:
         return argument_sizes(self._task, case)
+
+    def products(self, case: Case) -> float:
+        return products(self._task, case)
 
     def meddling(self) -> list[str]:
         return self._watch.findings()
