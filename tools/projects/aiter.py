@@ -26,7 +26,7 @@ class Aiter(Adapter):
     def derive(request: Request) -> Blueprint | None:
         path = request.path.resolve()
         root = next((folder for folder in (path, *path.parents) if _is_checkout(folder)), None)
-        return Deriver(root, request).blueprint() if root and path.exists() and not request.arguments else None
+        return Deriver(root, request).blueprint() if root and path.exists() else None
 
     @staticmethod
     def manages(target: Target) -> bool:

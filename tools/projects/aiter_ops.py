@@ -37,6 +37,8 @@ class Op:
         *scopes, last = name.replace("/", ".").split(".")
         if scopes in (["aiter"], ["hip"]):
             return not self.is_triton and _plain(last) == _plain(self.name)
+        if scopes[:1] == ["aiter"]:
+            return name.replace("/", ".") == str(self)
         path = iter(self.module.split("."))
         return _plain(last) == _plain(self.name) and all(scope in path for scope in scopes)
 
@@ -57,12 +59,12 @@ class Ops:
         return isinstance(self._scope(op.path).get(op.name), Definition)
 
     def in_files_with(self, word: str) -> list[Op]:
-        """The public ops of the files that mention a word, however it is cased or broken by underscores."""
+        """The public functions of the files that mention a word, however it is cased or broken by underscores."""
         paths = [path for path, text in self._texts.items() if _plain(word) in text]
         return [op for path in paths for op in self.in_file(path)]
 
     def in_file(self, path: str) -> list[Op]:
-        definitions = {name: node for name, node in self._scope(path).items() if isinstance(node, Definition)}
+        definitions = {name: node for name, node in self._scope(path).items() if isinstance(node, Function)}
         return [Op(path, name) for name, node in definitions.items() if name[0] != "_" and not _is_kernel(node)]
 
     def reach(self, op: Op) -> Reach:

@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ratchet.memory.errors import RatchetError
@@ -13,9 +13,11 @@ from ratchet.tools.target import read_text
 from .adapter import Blueprint, Request, render, torch_dtype
 from .aiter_modules import NO_SUBMODULE, SUBMODULE, Modules
 from .aiter_ops import Op, Ops
+from .function import add_task
 from .shapes import SWEEP, sweep
 
 KNOWN = tomllib.loads(Path(__file__).with_name("aiter_tasks.toml").read_text(encoding="utf-8"))
+DTYPE = "bfloat16"
 PYTEST = "python -m pytest -q -p no:cacheprovider"
 NEEDS_NATIVE_PART = re.compile(r"^from aiter import|\baiter\.dtypes\b", re.MULTILINE)
 
@@ -49,7 +51,6 @@ class Deriver:
         self._users = self._modules.using(self._file) if self._file and path.suffix != ".py" else []
 
     def blueprint(self) -> Blueprint:
-        self._request.refuse("an aiter op has its own arguments", but=["--shape", "--dtype"])
         recipe, *others = self._recipes()
         op, reach = recipe.op, self._ops.reach(recipe.op)
         modules = [module for module in reach.modules if module in (self._users or reach.modules)]
@@ -72,7 +73,7 @@ class Deriver:
             "fixed": recipe.fixed,
             "env": {"AITER_TRITON_ONLY": "1"} if triton_only else {},
         }
-        blueprint = Blueprint(name, config, entry=f"from {op.module} import {op.name}")
+        blueprint = Blueprint(name, config)
         blueprint.found = {"op": [str(op)], "wrapper": [op.path], "sources": edit[1:], "modules": modules}
         blueprint.notes += filter(None, [recipe.note, *(f"It could also have meant {o.entry}." for o in others)])
         if modules and not Path(os.environ.get("CK_DIR") or self._root / SUBMODULE, "include").is_dir():
@@ -121,20 +122,21 @@ class Deriver:
 
     def _add_task(self, blueprint: Blueprint, recipe: Recipe) -> None:
         request = self._request
-        if not recipe.task:
-            blueprint.shapes = list(map(dict, request.shapes.as_given()))
-            blueprint.dtype = torch_dtype(request.dtype) if request.dtype else ""
-            blueprint.evidence = {path: self._read(path) for path in (*blueprint.found["op_test"], recipe.op.path)}
+        if request.arguments or not recipe.task:
+            op = recipe.op
+            blueprint.evidence = {path: self._read(path) for path in (*blueprint.found["op_test"], op.path)}
+            add_task(blueprint, replace(request, path=self._root / op.path, name=op.name), op.module, DTYPE)
             return
+        request.refuse("this op's task has a reference already", but=["--shape", "--dtype"])
         swept, *rest = recipe.shape
         shapes = request.shapes.fitted(sweep(swept, **{key: recipe.shape[key] for key in rest}))
         blueprint.shapes = list(map(dict, shapes))
         blueprint.files["task.py"] = render(
             "aiter.py",
             name=recipe.entry,
-            entry=blueprint.entry,
+            entry=f"from {recipe.op.module} import {recipe.op.name}",
             shapes=shapes,
-            dtype=torch_dtype(request.dtype or "bfloat16"),
+            dtype=torch_dtype(request.dtype or DTYPE),
             body=KNOWN["tasks"][recipe.task],
         )
 

@@ -3,7 +3,7 @@
 import ast
 import keyword
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ratchet.memory.errors import RatchetError
@@ -33,40 +33,45 @@ class PythonFunction(Adapter):
         if request.path.suffix != ".py" or not request.path.is_file():
             return None
         path = request.path.resolve()
-        module = read_python(path)
-        function, (repo, top, dotted) = _function(request, module), _place(path)
+        function, (repo, top, dotted) = _function(request, read_python(path)), _place(path)
         file = path.relative_to(repo).as_posix()
         env = {"PYTHONPATH": top.relative_to(repo).as_posix()} if top != repo else {}
         blueprint = Blueprint(function.name, {"name": function.name, "repo": repo, "edit": [file], "env": env})
         blueprint.found = {"repo": [str(repo)], "sources": [file]}
-        blueprint.entry = f"from {dotted} import {function.name} as function"
-        required = function.args.posonlyargs + function.args.args
-        required = required[: len(required) - len(function.args.defaults)]
-        if not request.arguments and len(required) != 1:
-            blueprint.shapes = list(map(dict, request.shapes.as_given()))
-            blueprint.evidence = {file: read_text(path)}
-            blueprint.dtype = torch_dtype(request.dtype) if request.dtype else ""
-            blueprint.mend = f"describe its arguments ({ast.unparse(function.args)}), as in {EXAMPLE}"
-            return blueprint
-        sizes: Sizes = {}
-        specs = request.arguments or (f"[{','.join(next(iter(request.shapes.as_given()), ['rows', 'cols']))}]",)
-        arguments = [_argument(spec, request.dtype or "float32", sizes) for spec in specs]
-        _check_call(function, arguments)
-        named = [key for key, size in sizes.items() if not size]
-        defaults = sweep(named[0], **dict.fromkeys(named[1:], SWEEP[-1])) if named else [{}]
-        shapes = request.shapes.fitted([sizes | default for default in defaults])
-        blueprint.shapes = list(map(dict, shapes))
-        blueprint.files["task.py"] = render(
-            "function.py",
-            name=function.name,
-            imports=[blueprint.entry, *_reference(request.reference, module, dotted)],
-            shapes=shapes,
-            arguments=sorted(arguments, key=lambda argument: argument.keyword is not None),
-            reference=request.reference,
-        )
-        if not request.reference:
-            blueprint.notes += ["With no --reference, the original decides what is right, and torch is not timed."]
+        blueprint.evidence = {file: read_text(path)}
+        signature = function.args
+        if not request.arguments and len(signature.posonlyargs + signature.args) - len(signature.defaults) == 1:
+            axes = next(iter(request.shapes.as_given()), ["rows", "cols"])
+            request = replace(request, arguments=(f"[{','.join(axes)}]",))
+        add_task(blueprint, replace(request, path=path, name=function.name), dotted, "float32")
         return blueprint
+
+
+def add_task(blueprint: Blueprint, request: Request, dotted: str, usual_dtype: str) -> None:
+    """For the function that `request` names, in the module `dotted`. Without its arguments, a model must draft it."""
+    module = read_python(request.path)
+    function, sizes = _function(request, module), Sizes()
+    blueprint.entry = f"from {dotted} import {function.name} as function"
+    if not request.arguments:
+        blueprint.shapes = list(map(dict, request.shapes.as_given()))
+        blueprint.dtype = torch_dtype(request.dtype) if request.dtype else ""
+        blueprint.mend = f"describe its arguments ({ast.unparse(function.args)}), as in {EXAMPLE}"
+        return
+    arguments = [_argument(spec, request.dtype or usual_dtype, sizes) for spec in request.arguments]
+    _check_call(function, arguments)
+    named = [key for key, size in sizes.items() if not size]
+    defaults = sweep(named[0], **dict.fromkeys(named[1:], SWEEP[-1])) if named else [{}]
+    blueprint.shapes = list(map(dict, request.shapes.fitted([sizes | default for default in defaults])))
+    blueprint.files["task.py"] = render(
+        "function.py",
+        name=function.name,
+        imports=[blueprint.entry, *_reference(request.reference, module, dotted)],
+        shapes=blueprint.shapes,
+        arguments=sorted(arguments, key=lambda argument: argument.keyword is not None),
+        reference=request.reference,
+    )
+    if not request.reference:
+        blueprint.notes += ["With no --reference, the original decides what is right, and torch is not timed."]
 
 
 def _function(request: Request, module: ast.Module) -> Function:

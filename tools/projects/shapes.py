@@ -49,7 +49,7 @@ class ShapeRequest:
         if self.table is None:
             return []
         shapes = sorted(_distinct(read_table(self.table, keys)), key=lambda shape: math.prod(shape.values()))
-        self.notes.append(f"{self.table.name} gives {', '.join(shapes[0])}.")
+        self.notes = [f"{self.table.name} gives {', '.join(shapes[0])}."]
         if len(shapes) <= MAX_TABLE_SHAPES:
             return shapes
         self.notes.append(f"Of its {len(shapes)} shapes, {MAX_TABLE_SHAPES} were kept, spread evenly by size.")

@@ -6,12 +6,16 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 from ratchet.agent import drafting
 from ratchet.agent.commands.targets import init, parse_request
 from ratchet.memory.errors import RatchetError
 from ratchet.tools.judge.judge import judge_at
 from ratchet.tools.kernel_names import kernel_names
+from ratchet.tools.projects.adapter import render
+from ratchet.tools.projects.aiter_ops import Op
+from ratchet.tools.projects.aiter_targets import KNOWN, Recipe
 from ratchet.tools.projects.examples import example_names
 from ratchet.tools.target import load_target
 from tests.scripted_server import says
@@ -212,6 +216,46 @@ def softmax(x): return _Softmax.apply(x)
     assert load_target(Path(made["target"])).config.env == {"AITER_TRITON_ONLY": "1"}
 
 
+def test_an_aiter_op_without_a_ready_task_takes_described_arguments(make):
+    made = make(f"{MINIATURE}:wide", arg=["[rows,cols]"] * 3 + ["rows", "cols", "0.1"], shape=["cols=8"])
+    assert (made["modules"], made["kernels"], len(made["shapes"])) == (["module_rmsnorm"], ["rmsnorm_opus_kernel"], 6)
+    assert "dtype=torch.bfloat16" in load_target(Path(made["target"])).task_source
+
+
+def ready_task(name, shape):
+    task = {}
+    exec(render("aiter.py", name=name, entry="", shapes=[shape], dtype="bfloat16", body=KNOWN["tasks"][name]), task)
+    return task
+
+
+@pytest.mark.parametrize("entry", KNOWN["ops"], ids=lambda entry: entry["task"])
+def test_a_ready_task_calls_its_op_and_has_a_reference_that_works(entry):
+    recipe, calls = Recipe(**entry), []
+    task = ready_task(recipe.task, dict.fromkeys(recipe.shape, 8))
+    task[recipe.op.name] = lambda *arguments, **_: calls.append(arguments)
+    for shape in task["SHAPES"] + task.get("HIDDEN_SHAPES", []):
+        inputs = task["make_inputs"](shape, "cpu")
+        task["run"](*inputs)
+        assert any(argument is inputs[0] for argument in calls.pop())
+        assert tree_leaves(task["reference"](*inputs))[0].dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize(
+    ("values", "indices", "right"),
+    [
+        ([5, 5], [0, 2], True),
+        ([5, 5], [2, 0], True),
+        ([5, 5], [0, 0], False),
+        ([5, 5], [0, -1], False),
+        ([5, 4.97], [0, 1], False),
+    ],
+)
+def test_top_k_may_break_ties_but_not_cut_corners(values, indices, right):
+    task, x = ready_task("topk", {}), torch.tensor([[5, 4.97, 5]], dtype=torch.bfloat16)
+    actual = (torch.tensor([values], dtype=x.dtype), torch.tensor([indices]))
+    assert (task["compare"](actual, task["reference"](x.double(), 2), (x, 2)) is True) == right
+
+
 def test_kernels_are_named_whatever_their_attributes():
     source = """
 template <int N> __global__ void plain(float* x);
@@ -221,3 +265,17 @@ extern "C" __global__ void __attribute__((amdgpu_flat_work_group_size(1, 64)))
 __device__ void helper() {}
 """
     assert kernel_names("k.cu", source) == ["plain", "bounded", "split"]
+
+
+@pytest.mark.parametrize(
+    ("name", "fits"),
+    [
+        ("RMSNorm", [True, True]),
+        ("triton.rms_norm", [True, False]),
+        ("aiter.rms_norm", [False, True]),
+        ("aiter.ops.rmsnorm.rms_norm", [False, True]),
+    ],
+)
+def test_two_ops_of_one_name_can_be_told_apart(name, fits):
+    ops = [Op.of(f"aiter.ops.{module}.rms_norm") for module in ("triton.normalization.rmsnorm", "rmsnorm")]
+    assert [op.answers_to(name) for op in ops] == fits
