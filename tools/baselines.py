@@ -73,6 +73,8 @@ def measure_baselines(judge: Judge, kinds: Collection[BaselineKind] | None = Non
     for index, shape in enumerate(plan.shapes):
         us = 1e6 * median(meter.incumbent_seconds[index] or [plan.seconds[index]])
         times = {f"{kind}_us": us * ratio[index] for kind, ratio in ratios.items()}
+        if "roofline_us" in times:  # torch has shown what is possible; the incumbent is the one under scrutiny
+            times["roofline_us"] = min(times.values())
         baselines.append(Baseline(shape=shape, incumbent_us=us, notes=notes, **times))
     return baselines
 
@@ -87,9 +89,8 @@ class Meter:
     def roofline(self) -> list[float]:
         device = self._rig.device
         floors = self.ratios(f"copy(globals(), {self._plan.sizes})")
-        with self._rig.station.hold(alone=False), self._rival(f"flops(globals(), {device!r})", oracle=True) as counter:
-            products = counter.ask("declarations", dict[str, object])["WEIGHTS"]
-        assert isinstance(products, list)
+        with self._rig.station.hold(alone=False), self._rig.worker(self._judge.trees.original, blame_candidate) as one:
+            products = [one.ask("products", float, case=Case(shape, new_seed())) for shape in range(len(floors))]
         if not any(products):
             return floors
         units = self.ratios(f"matmul(globals(), {device!r})")
@@ -119,7 +120,7 @@ class Meter:
         return math.exp(median(math.log(b / a) for a, b in zip(ours.seconds, theirs.seconds, strict=True)))
 
     @contextmanager
-    def _rival(self, recipe: str, *, oracle: bool = False) -> Iterator[Worker]:
+    def _rival(self, recipe: str) -> Iterator[Worker]:
         """A worker on the original tree, whose task ends with a call into worker/baselines.py."""
         rig, target = copy.copy(self._rig), self._rig.target
         rig.target = replace(
@@ -127,5 +128,5 @@ class Meter:
             task_source=f"{target.task_source}\nimport ratchet_worker.baselines\nratchet_worker.baselines.{recipe}\n",
             config=target.config.model_copy(update={"build_timeout": MAX_COMPILE_SECONDS}),
         )
-        with rig.worker(self._judge.trees.original, blame_candidate, oracle=oracle) as worker:
+        with rig.worker(self._judge.trees.original, blame_candidate) as worker:
             yield worker

@@ -56,22 +56,6 @@ def products(task: Task, case: Case) -> float:
     )
 
 
-def flops(task: Names, device: str) -> None:
-    """Declares, as WEIGHTS, how many of the products in `matmul` each shape's arithmetic is worth."""
-
-    def count(shape: dict[str, Any]) -> float:
-        if "flops" in task:
-            return float(task["flops"](shape))
-        if "reference" not in task:
-            return 0
-        arguments = task["make_inputs"](shape, device)
-        with ProductCounter() as counter:
-            task["reference"](*arguments)
-        return float(counter.flops)
-
-    task["WEIGHTS"] = [count(shape) / (2 * MATMUL_SIDE[device] ** 3) for shape in task["SHAPES"]]
-
-
 class ProductCounter(TorchFunctionMode):
     """torch's own counter needs its compiler, which takes seconds to import."""
 
