@@ -11,7 +11,7 @@ from ratchet.memory.history import History
 from ratchet.tools.target import load_target
 from tests.memory.support import tried
 from tests.scripted_server import calls, fails, says
-from tests.support import diff
+from tests.support import FILES, diff
 
 
 def change(old, new, **submit):
@@ -32,17 +32,18 @@ def test_a_second_night_starts_warm_and_learns(make_target, station, server, hom
         change("* 2", "* 3"),
         change("* 2", "* 3"),
         change("PASSES = 2", "PASSES = 9", restructuring=True),
-        change("PASSES = 9", "PASSES = 9 + 9"),
+        calls(("submit", {"summary": "As it stands"})),
     ]
     server.aside_script += [says("OK"), says("I expected thrice; it was wrong."), fails(500)]
     settings = Settings(model="openai/scripted", api_base=server.url, iterations=4)
-    run = runner.start(load_target(make_target()), settings, tmp_path / "runs", View(stderr=True))
+    target = load_target(make_target({"ratchet.toml": FILES["ratchet.toml"] + "baselines = []\n"}))
+    run = runner.start(target, settings, tmp_path / "runs", View(stderr=True))
 
     warm, wrong, again, ground, step = run.experiments
     assert (run.status, run.iterations, run.accepted, len(server.asides)) == ("completed", 4, 1, 5)
     assert (warm.origin, warm.summary) == ("warm_start", "Make two passes") and 1 < warm.verdict.speedup < 99
     assert (again.verdict.reason, again.verdict.recalled, again.verdict.seconds) == ("incorrect", wrong.id, 0)
-    assert (step.builds_on, step.base_commit) == ([ground.id], ground.base_commit) and "-PASSES = 2" in step.diff
+    assert (step.builds_on, step.base_commit, step.diff) == ([ground.id], ground.base_commit, ground.diff)
     assert history.search("thrice", 5, Filter(verdict="incorrect"))[0].lesson == wrong.lesson and not again.lesson
 
     first, _, second, _, last = (request["messages"][1]["content"] for request in server.requests)

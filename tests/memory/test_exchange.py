@@ -83,7 +83,6 @@ def test_top_and_show(stored):
         (["export", "absent/file"], "cannot write"),
         (["import", "absent"], "cannot read"),
         (["import", "home/history.sqlite"], "Nothing was imported"),
-        (["reindex"], "RATCHET_EMBEDDINGS"),
     ],
 )
 def test_bad_usage_is_a_clear_error(stored, tmp_path, monkeypatch, arguments, problem):

@@ -11,6 +11,7 @@ from statistics import fmean
 
 import pytest
 
+from ratchet.memory.errors import RatchetError
 from ratchet.memory.filters import Filter
 from ratchet.memory.history import History
 from tests.memory.support import tried
@@ -83,4 +84,6 @@ def test_a_chroma_server_replaces_the_folder_and_may_go_away(home, embeddings, t
             assert nearest(history, "RAM contention", verdict="rejected") == ["Raise the warps"]
         assert not warnings and not (home / "index").exists()
         assert [one.summary for one in history.search("warps", 1)] == ["Raise the warps"]
+        with pytest.raises(RatchetError, match="cannot be built"):
+            history.reindex(print)
     assert len(warnings) == 1 and "no Chroma server answers at RATCHET_CHROMA_URL" in warnings[0]
