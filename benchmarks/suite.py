@@ -1,10 +1,10 @@
 """Ratchet on aiter's Triton kernels and on KernelBench, beside PyTorch eager, torch.compile and the roofline.
 
-python benchmarks/suite.py --aiter PATH --kernelbench PATH [--replays FOLDER] [--only NAME ...] [--no-tuner]
+python benchmarks/suite.py --aiter PATH --kernelbench PATH [--only NAME ...] [--no-tuner] [--no-model]
 
-The tuner and a model each start from the original. A model's part is the replay of FOLDER/NAME.jsonl, as
-`ratchet run --model M` records it; every verdict and time is made anew. Results are added to --results as they come,
-and the tables cover that whole file, so the suite can be run in parts.
+The tuner and a model each start from the original. The model's part is a replay: of its patch in suite_patches/, or
+with --replays of FOLDER/NAME.jsonl, as `ratchet run --model M` records it. Every verdict and time is made anew. Results
+are added to --results as they come, and the tables cover that whole file, so the suite can be run in parts.
 """
 
 import argparse
@@ -18,6 +18,7 @@ from statistics import geometric_mean
 from typing import Any
 
 from pydantic import BaseModel
+from suite_patches import recording
 
 from ratchet.agent.iteration import Exhausted
 from ratchet.agent.proposers import ReplayProposer, TunerProposer
@@ -131,9 +132,12 @@ def measure(name: str, proposer: str, station: Station, options: argparse.Namesp
         scratch / f"{proposer}-{name}",
     )
     try:
-        source = TunerProposer() if proposer == "tuner" else ReplayProposer(options.replays / f"{name}.jsonl")
         make_target(name, options, folder)
-        with judge_at(station, load_target(folder)) as judge, closing(History(scratch / "home", say)) as history:
+        target, source = load_target(folder), TunerProposer()
+        if proposer == "model":
+            file = options.replays / f"{name}.jsonl" if options.replays else recording(name, target.repo, scratch)
+            source = ReplayProposer(file)
+        with judge_at(station, target) as judge, closing(History(scratch / "home", say)) as history:
             result.preflight = describe_plan(judge.plan, judge.hardware)
             optimise(judge, history, source, result)
             result.baselines = measure_baselines(judge, ["eager", "compiled", "roofline"])
@@ -164,13 +168,14 @@ def main() -> None:
         parser.add_argument(option, type=lambda path: Path(path).resolve())
     parser.add_argument("--only", nargs="+", help="aiter_OP or levelN_NUMBER, also beyond the usual ones")
     parser.add_argument("--no-tuner", action="store_true")
+    parser.add_argument("--no-model", action="store_true")
     parser.add_argument("--no-op-test", action="store_true", help="leave out aiter's own tests, which need pytest")
     parser.add_argument("--shape", action="append", default=[], help="other sizes, for trying this script on a CPU")
     parser.add_argument("--device")
     parser.add_argument("--results", type=Path, default=Path("runs/suite.jsonl"))
     options = parser.parse_args()
     names = options.only or AITER * bool(options.aiter) + KERNELBENCH * bool(options.kernelbench)
-    proposers = ["tuner"] * (not options.no_tuner) + ["model"] * bool(options.replays)
+    proposers = ["tuner"] * (not options.no_tuner) + ["model"] * (not options.no_model)
     if not all(options.aiter if name.startswith("aiter") else options.kernelbench for name in names):
         parser.error("--only names a target whose checkout is not given")
     options.results.parent.mkdir(parents=True, exist_ok=True)
