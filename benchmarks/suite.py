@@ -153,7 +153,8 @@ def tables(file: Path) -> str:
     lines = []
     for hardware, proposer in dict.fromkeys((result.hardware, result.proposer) for result in results):
         latest = {r.name: r for r in results if (r.hardware, r.proposer) == (hardware, proposer)}
-        lines += [f"\nThe {proposer} on {hardware}. Times are in us, and geometric means over the shapes.\n"]
+        who = "The tuner" if proposer == "tuner" else "A replay of a model's patches,"
+        lines += [f"\n{who} on {hardware}. Times are in us, and geometric means over the shapes.\n"]
         lines += [f"| {COLUMNS} |", "|---|" + "--:|" * 7, *map(str, latest.values())]
         ratios = [result.over_torch for name, result in latest.items() if name.startswith("level")]
         if ratios:
