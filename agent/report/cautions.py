@@ -5,21 +5,23 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ratchet.agent.review.series import Patch, Series
-from ratchet.agent.run import Run
 from ratchet.memory.records import describe_shape
+from ratchet.tools.judge.explain import ROOFLINE_SLACK
 from ratchet.tools.judge.rule import SHAPE_FLOOR, regressed
 
 from .shapes import compare_shapes
-from .words import count, times
+from .words import command, count, times
 
 ERROR_GROWTH = 4
+WIDE_INTERVAL = 1.5  # its upper end over its lower
 HIDDEN_FROM_CALLER = 0.25  # of the gain, which is all that an eager caller sees of it
 ROUTINE = ("can be proved", "are checked against")  # preflight's other lines all tell of something that it lacks
 
 
 def cautions(series: Series) -> list[str]:
-    found = [*_about_run(series.run), *_about_review(series), *_about_total(series), *_about_patches(series)]
+    found = [*_about_run(series), *_about_review(series), *_about_total(series), *_about_patches(series)]
     if series.kept:
+        found += _about_rivals(series)
         found += [line for line in series.run.preflight if not any(words in line for words in ROUTINE)]
     if tampered := sum(experiment.verdict.reason == "tampered" for experiment in series.run.experiments):
         found.append(f"The judge rejected {count(tampered, 'attempt')} for tampering, so read every patch closely.")
@@ -45,9 +47,10 @@ def _about_patches(series: Series) -> Iterator[str]:
             yield f"Patch{'es' if them[1:] else ''} {', '.join(them)}: {line}"
 
 
-def _about_run(run: Run) -> Iterator[str]:
+def _about_run(series: Series) -> Iterator[str]:
+    run, resume = series.run, command(series, "resume")
     if run.status == "running":
-        yield "The run had not ended when this was written. If it is no longer live, `ratchet resume` carries it on."
+        yield f"The run had not ended when this was written. If it has died since, carry on with: {resume}"
     elif run.status != "completed":
         yield f"The run {'failed' if run.status == 'failed' else 'stopped early'}. {run.note}"
 
@@ -71,10 +74,19 @@ def _about_total(series: Series) -> Iterator[str]:
     elif overall.interval[1] < SHAPE_FLOOR * least or most < SHAPE_FLOOR * overall.interval[0]:
         figures = f"The steps came to {times(series.product)}, and the final measurement to {times(overall.speedup)}"
         yield f"{figures}. Their intervals do not meet, so the machine may have been busy; re-check on a quiet one."
+    elif overall.interval[1] > WIDE_INTERVAL * overall.interval[0]:
+        yield "The interval is wide, so the machine may have been busy; re-check on a quiet one."
     for row in regressed(overall):
         yield f"At {describe_shape(row.shape)}, the result is slower than the original: {times(row.speedup)}."
     if math.log(overall.latency_interval[1]) < HIDDEN_FROM_CALLER * math.log(overall.speedup):
         yield f"The gain is in device time. A caller that waits for each call sees {times(overall.latency_speedup)}."
-    for rival, speedup in compare_shapes(series).against.items():
+
+
+def _about_rivals(series: Series) -> Iterator[str]:
+    shapes = compare_shapes(series)
+    if (share := shapes.of_roofline or 0) > ROOFLINE_SLACK:
+        basis = "which rests on torch's own copy and matmul. Either those are slow here, or work is being avoided"
+        yield f"The result is {times(share)} as fast as the roofline, {basis}."
+    for rival, speedup in shapes.against.items():
         if speedup < SHAPE_FLOOR:
             yield f"{rival} is still {times(1 / speedup)} as fast as the result."

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from ratchet.memory.store import Store
+from tests.agent.runs import command
 from tests.support import commit_all, diff, fingerprint, ratchet
 
 TEST = "assert 'wave' in open('kernel.py').read()\n"
@@ -40,10 +41,11 @@ def test_each_patch_gets_its_reason_and_is_recorded(make_target, tmp_path, home)
     assert fingerprint(target) == before
 
 
-def test_all_accepted_exits_with_0(make_target, tmp_path):
+def test_all_accepted_exits_with_0(make_target, tmp_path, monkeypatch, on_station):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "one.diff").write_text(diff("= 8", "= 1"))
-    done = ratchet("check", make_target(), "--patch", "one.diff", cwd=tmp_path)
-    assert done.returncode == 0 and done.stdout.startswith("one.diff: accepted (faster)")
+    done = command("check", make_target(), "--patch", "one.diff")
+    assert done.exit_code == 0 and done.stdout.startswith("one.diff: accepted (faster)")
 
 
 @pytest.mark.parametrize(

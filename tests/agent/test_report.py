@@ -1,5 +1,7 @@
 import json
+import shutil
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
@@ -74,6 +76,8 @@ def test_a_win_is_set_beside_its_rivals_by_the_ratio_that_was_measured(report):
         ({"overall": timing(3.0).model_copy(update={"shapes": timing(0.9).shapes})}, "slower than the original"),
         ({"status": "failed", "note": "Trust nothing."}, "Trust nothing."),
         ({"status": "running"}, "had not ended"),
+        ({"overall": timing(3.0).model_copy(update={"interval": (2, 4)})}, "interval is wide"),
+        ({"overall": timing(3.0), "baselines": [Baseline(shape={}, incumbent_us=1, roofline_us=2)]}, "the roofline,"),
         ({"preflight": ["Not checked at n=1."]}, "Not checked at n=1."),
     ],
 )
@@ -110,3 +114,13 @@ def test_a_warning_that_several_patches_share_is_given_once(report):
     warned = attempt(1).verdict.model_copy(update={"warnings": ["It assumes much.", "It has no sandbox."]})
     markdown = report([attempt(n, verdict=warned) for n in (1, 2)], preflight=["It has no sandbox."])[1]
     assert "Patches 1, 2: It assumes much." in markdown and markdown.count("It has no sandbox.") == 1
+
+
+def test_a_run_of_the_first_release_is_reported_reviewed_and_exported(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("release-0.1"), tmp_path / "old"))
+    before = Path("run/run.json").read_bytes()
+    assert "Speedup over the original" in command("report", "run").stdout
+    assert "Make three passes" in Path("run/report.html").read_text()
+    assert "approved" in command("review", "run", typed="a\n").stdout
+    assert "+PASSES = 3" in command("export", "run", "--squash", "-o", "-").stdout
+    assert Path("run/run.json").read_bytes() == before

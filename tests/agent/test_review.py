@@ -8,11 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ratchet.agent.review import hunks, retrial
+from ratchet.agent.review import hunks
 from ratchet.agent.review.shrink import keeps_gain, minimise
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.history import History
-from ratchet.tools.judge.judge import judge_at
 from ratchet.tools.rejection import Rejection
 from tests.agent.runs import THREE_LOOPS, attempt, command, make_run, standings
 from tests.support import commit_all, git
@@ -28,18 +27,14 @@ def run(target, tmp_path):
     return make_run(target, tmp_path / "runs")
 
 
-@pytest.fixture
-def shared_station(station, monkeypatch):
-    monkeypatch.setattr(retrial, "open_judge", lambda target, _, __, snapshot: judge_at(station, target, snapshot))
-    return station
-
-
 def objections(home):
     return [found.objection for found in History(home, print).search("Step", 9)]
 
 
-def test_dropping_a_middle_patch_judges_the_rest_again_and_one_can_be_shrunk(target, tmp_path, home, shared_station):
-    run = make_run(target, tmp_path / "runs", hardware=shared_station.hardware)
+def test_dropping_a_middle_patch_judges_the_rest_again_and_one_can_be_shrunk(
+    target, tmp_path, home, station, on_station
+):
+    run = make_run(target, tmp_path / "runs", hardware=station.hardware)
     done = command("review", run, typed="a\nr\nB is needed elsewhere.\ns\ny\na\n")
     assert "+B = 1" in done.stdout and "Judging patch 3 again" in done.stderr
     assert standings(run) == ["approved", "rejected", "approved"]
@@ -53,7 +48,7 @@ def test_dropping_a_middle_patch_judges_the_rest_again_and_one_can_be_shrunk(tar
     assert (target / "kernel.py").read_text() == THREE_LOOPS.replace("A = 3", "A = 1").replace("C = 3", "C = 1")
 
 
-def test_the_reports_command_rechecks_a_later_patch_with_the_run_folder_alone(target, tmp_path, shared_station):
+def test_the_reports_command_rechecks_a_later_patch_with_the_run_folder_alone(target, tmp_path, on_station):
     run = make_run(
         target, tmp_path / "runs", [{"A = 3": "A = 1"}, {"A = 1": "A = 1 / 3", "(A": "(int(A", "C):": "C)):"}]
     )
