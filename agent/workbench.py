@@ -41,13 +41,8 @@ class Workbench:
         self._profiling, self._tuner = Profiling(judge, view.say), Tuner(judge, self._strategy.hints)
 
     def prepare(self) -> None:
-        """Brings the judge to where the run stands."""
         run, kinds = self.run, self._judge.target.config.baselines
-        if run.wins and (timing := run.wins[-1].verdict.timing):
-            try:
-                self._judge.promote(run.commits[-1], timing)
-            except Rejection as rejection:
-                raise RatchetError(f"the accepted patches no longer build; mend the toolchain: {rejection}") from None
+        self._follow_run()
         if not run.baselines and (kinds is None or "roofline" in kinds):
             run.baselines = measure_baselines(self._judge, ["roofline"])
         self._folder.save(run)
@@ -56,10 +51,8 @@ class Workbench:
     @property
     def has_more(self) -> bool:
         """Whether an iteration is left that no conversation has begun, or a move that needs none."""
-        run = self.run
-        return run.iterations + len(self._under_way) < run.planned_iterations or self._strategy.has_more(
-            run.experiments
-        )
+        begun = self.run.iterations + len(self._under_way)
+        return begun < self.run.planned_iterations or self._strategy.has_more(self.run.experiments)
 
     def next_move(self) -> Move:
         rooflines = [baseline.roofline_us for baseline in self.run.baselines]
@@ -94,8 +87,7 @@ class Workbench:
         if verdict.accepted:
             entry.experiment = experiment = experiment.model_copy(update=self._describe(iteration.attempt.draft))
         self._journal.apply(entry)
-        if verdict.accepted and verdict.timing:
-            self._judge.promote(iteration.attempt.draft, verdict.timing)
+        self._follow_run()
         write_reports(self._folder, self.run)
         title = f"Iteration {iteration.number}: {verdict.headline}: {experiment.summary}"
         self._view.say("\n  ".join([title, verdict.detail, *verdict.warnings]))
@@ -117,6 +109,7 @@ class Workbench:
     def conclude(self) -> None:
         """Measures the best against the original and the baselines."""
         run = self.run
+        self._follow_run()
         if run.wins and not run.overall:
             try:
                 run.overall, pairs = self._judge.overall()
@@ -127,6 +120,15 @@ class Workbench:
         if run.status != "failed":
             run.baselines = measure_baselines(self._judge)
         self._history.catch_up()
+
+    def _follow_run(self) -> None:
+        """Makes the run's last recorded win the judge's incumbent."""
+        run = self.run
+        if run.commits and run.commits[-1] != self._judge.incumbent and (timing := run.wins[-1].verdict.timing):
+            try:
+                self._judge.promote(run.commits[-1], timing)
+            except Rejection as rejection:
+                raise RatchetError(f"the accepted patches no longer build; mend the toolchain: {rejection}") from None
 
     def _experiment(self, iteration: Iteration, move: Move) -> Experiment:
         judge, run, attempt = self._judge, self.run, iteration.attempt
