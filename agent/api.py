@@ -6,6 +6,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+from ratchet.memory.encoding import encoding_of
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.history import History, default_home
 from ratchet.memory.records import Experiment, Verdict
@@ -78,5 +79,4 @@ def _read_patch(patch: PathLike) -> tuple[str, str]:
         data = Path(patch).read_bytes()
     except OSError as error:
         raise RatchetError(f"cannot read the patch {name}: {error.strerror}") from error
-    utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # as PowerShell's `git diff > file` writes it
-    return name, data.decode("utf-16", errors="replace") if utf16 else decode(data)
+    return name, data.decode("utf-16", errors="replace") if encoding_of(data) == "utf-16" else decode(data)

@@ -24,7 +24,7 @@ def write_brief(
     judge: Judge, history: History, earlier: list[Experiment], diagnosis: Diagnosis, total: int, move: Move
 ) -> str:
     setting, hardware, stalled = judge.setting, judge.hardware, outlook.stalled_for(earlier)
-    if move.own:
+    if move.automatic:
         return printable(render("own_move", move=move, cards=[card(source, hardware) for source in move.sources]))
     symptoms = move.direction or ("" if diagnosis.limiter == "unknown" else diagnosis.limiter)
     brief = render(
@@ -53,7 +53,7 @@ def _sources(judge: Judge) -> list[tuple[str, str]]:
     files = {path: text.replace("\r\n", "\n") for path, text in judge.repository.editable(judge.incumbent).items()}
     if sum(map(len, files.values())) <= SOURCE_CHARACTERS:
         return [(path, text.rstrip()) for path, text in files.items()]
-    used, room = judge.names_in_use(judge.incumbent), SOURCE_CHARACTERS
+    used, room = judge.probes.names_in_use(judge.incumbent), SOURCE_CHARACTERS
     shown, left_out = [], []
     for path, text in files.items():
         excerpt = _excerpt(path, text, used)

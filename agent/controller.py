@@ -39,7 +39,7 @@ class Controller:
                 bench.meter.check()
                 iteration, move = yield from self._iterate()
                 experiment = bench.record(iteration, move)
-                if isinstance(proposer, ModelProposer) and not move.own:
+                if isinstance(proposer, ModelProposer) and not move.automatic:
                     bench.add_lesson(experiment, (yield from proposer.reflect(experiment, bench.meter)))
         except (Exhausted, Spent) as reason:
             self._note(reason)

@@ -19,7 +19,7 @@ from ratchet.tools.devices.probes import PROBE_SECONDS, Survey, ask, survey
 from ratchet.tools.devices.visibility import SLURM_VARIABLES, VARIABLES, permitted
 from ratchet.tools.environment import base_environment
 from ratchet.tools.isa.toolchain import FIND_TRITON, HOW_TO_GET, find_toolchains
-from ratchet.tools.profile.programs import find_program
+from ratchet.tools.programs import find_program
 from ratchet.tools.sandbox import make_sandbox
 from ratchet.tools.scratch import scratch_folder
 from ratchet.tools.target import Target, default_python

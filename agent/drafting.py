@@ -34,8 +34,8 @@ def draft_task(
     write_target(blueprint, folder)
     try:
         target = load_target(folder)
-        config, shown = target.config, (target.folder, target.repo)
-        with open_station(target.python, device or config.device, config.env, progress, shown) as station:
+        config = target.config
+        with open_station(target.python, device or config.device, config.env, progress, target.places) as station:
             lines = _converse(blueprint, folder, provider, station)
     except BaseException:
         for name in (CONFIG_NAME, "task.py"):
@@ -77,7 +77,7 @@ def _validate(blueprint: Blueprint, folder: Path, station: Station) -> list[str]
     with judge_at(station, load_target(folder)) as judge:
         if blueprint.shapes and judge.plan.shapes != blueprint.shapes:
             raise RatchetError(f"SHAPES must be {blueprint.shapes}")
-        if not judge.target.config.kernels and blueprint.name not in judge.names_in_use(judge.incumbent):
+        if not judge.target.config.kernels and blueprint.name not in judge.probes.names_in_use(judge.incumbent):
             raise RatchetError(f"`run` never calls {blueprint.name}")
         blueprint.shapes = judge.plan.shapes
         return describe_plan(judge.plan, judge.hardware)

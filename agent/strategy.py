@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ratchet.memory.history import History
-from ratchet.memory.records import Experiment, Origin, Record
+from ratchet.memory.records import AUTOMATIC, Experiment, Origin, Record
 from ratchet.tools.judge.judge import Judge
 from ratchet.tools.patching import apply_diff
 from ratchet.tools.rejection import Rejection
@@ -41,9 +41,9 @@ class Move:
     """Where to look, if the run has stalled or other conversations are under way."""
 
     @property
-    def own(self) -> bool:
+    def automatic(self) -> bool:
         """It needs no proposer."""
-        return self.origin in ("warm_start", "near_misses")
+        return self.origin in AUTOMATIC
 
     @property
     def builds_on(self) -> list[str]:
@@ -53,7 +53,7 @@ class Move:
         """Through tool calls, so that a replay has them."""
         if self.patch:
             iteration.call("apply_patch", {"patch": self.patch})
-        if self.own:
+        if self.automatic:
             summary = "; ".join(source.summary for source in self.sources) or "An earlier patch"
             hypothesis = " ".join(source.hypothesis for source in self.sources).strip()
             iteration.call("submit", {"summary": summary, "hypothesis": hypothesis})
@@ -100,7 +100,7 @@ class Strategy:
 
     def _combine(self, experiments: list[Experiment], busy: Sequence[Move]) -> Move | None:
         """Each near miss leads one combination at most, so that they cannot crowd out the proposer."""
-        if any(other.own for other in busy):
+        if any(other.automatic for other in busy):
             return None
         min_gain = self._judge.target.config.min_gain
         misses = outlook.near_misses(experiments, min_gain, self._recall.rejected if self._recall else [])

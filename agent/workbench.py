@@ -68,7 +68,7 @@ class Workbench:
         brief = redact(write_brief(judge, history, run.experiments, diagnosis, run.planned_iterations, move))
         self._folder.begin_iteration(number, brief=brief, profile=redact(str(diagnosis)))
         attempt = Attempt(judge, self._tuner, history, run.run_dir.name, self._profiling, self._strategy.verdicts)
-        proposer = "history" if move.own else run.proposer
+        proposer = "history" if move.automatic else run.proposer
         iteration = Iteration(number, proposer, brief, diagnosis, attempt, run.run_dir, self.meter, self._view.progress)
         self._under_way[iteration] = move
         try:

@@ -25,7 +25,7 @@ from ratchet.agent.proposers import ReplayProposer, TunerProposer
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.history import History
 from ratchet.memory.records import Timing
-from ratchet.tools.baselines import Baseline, mean_us, measure_baselines
+from ratchet.tools.baselines import Baseline, measure_baselines
 from ratchet.tools.judge.explain import describe_plan
 from ratchet.tools.judge.judge import Judge, judge_at
 from ratchet.tools.judge.station import Station, open_station
@@ -64,12 +64,17 @@ class Result(BaseModel):
         """Only where both eager and torch.compile were timed."""
         if not (self.baselines and all(one.eager_us and one.compiled_us for one in self.baselines)):
             return None
-        return mean_us(self.baselines, "torch_us") / mean_us(self.baselines, "incumbent_us")
+        return geometric_mean(min(one.eager_us, one.compiled_us) / one.incumbent_us for one in self.baselines)
+
+    def mean_us(self, kind: str) -> float | None:
+        """The geometric mean over the shapes, if all of them have that time."""
+        times = [getattr(baseline, f"{kind}_us") for baseline in self.baselines]
+        return geometric_mean(times) if times and all(times) else None
 
     def __str__(self) -> str:
         if self.error:
             return f"| {self.name} | failed: {self.error.strip().splitlines()[-1][:200]} |"
-        us, *others = (mean_us(self.baselines, f"{kind}_us") for kind in ("incumbent", "eager", "compiled", "roofline"))
+        us, *others = map(self.mean_us, ("incumbent", "eager", "compiled", "roofline"))
         times = [f"{t:.2f}" if t else "" for t in (us * (self.timing.speedup if self.timing else 1), us, *others)]
         gain = "{:.3f}x ({:.3f} to {:.3f})".format(self.timing.speedup, *self.timing.interval) if self.timing else ""
         over_torch = f"{self.over_torch:.3f}x" if self.over_torch else ""

@@ -13,6 +13,7 @@ from typing import TextIO
 
 from pydantic import ValidationError
 
+from .encoding import encoding_of
 from .errors import RatchetError
 from .records import Experiment
 from .store import PAGE, Store
@@ -70,8 +71,7 @@ def import_file(store: Store, path: Path) -> tuple[int, int]:
         except OSError as error:
             raise RatchetError(f"cannot read {path}: {error.strerror}") from error
         copy.seek(0)
-        encoding = "utf-16" if copy.read(2) in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"  # PowerShell writes UTF-16
-        with io.TextIOWrapper(copy, encoding, newline="") as text:
+        with io.TextIOWrapper(copy, encoding_of(copy.read(2)), newline="") as text:
             total = sum(1 for _ in _read(text, path))
             experiments, added = _read(text, path), 0
             while page := list(itertools.islice(experiments, PAGE)):

@@ -22,6 +22,7 @@ Reason = Literal[
     "timeout",
 ]
 Origin = Literal["incumbent", "warm_start", "near_misses", "restructuring"]
+AUTOMATIC: tuple[Origin, ...] = ("warm_start", "near_misses")
 
 
 def describe_shape(shape: Shape) -> str:
@@ -231,7 +232,7 @@ class Experiment(Record):
     @property
     def automatic(self) -> bool:
         """Ratchet tried it by itself, with no proposer, so it uses up no iteration."""
-        return self.origin in ("warm_start", "near_misses")
+        return self.origin in AUTOMATIC
 
     @property
     def changed_lines(self) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from statistics import geometric_mean, median
+from statistics import median
 
 from ratchet.memory.records import Record, Shape
 
@@ -37,17 +37,6 @@ class Baseline(Record):
     notes: list[str] = []
     """Why a time is missing. Every shape has the same notes."""
 
-    @property
-    def torch_us(self) -> float | None:
-        """The faster of eager and torch.compile."""
-        return min(filter(None, (self.eager_us, self.compiled_us)), default=None)
-
-
-def mean_us(baselines: list[Baseline], field: str) -> float | None:
-    """The geometric mean of one of the times over the shapes, if all of them have it."""
-    times = [getattr(baseline, field) for baseline in baselines]
-    return geometric_mean(times) if times and all(times) else None
-
 
 def measure_baselines(judge: Judge, kinds: Collection[BaselineKind] | None = None) -> list[Baseline]:
     """By default, those that the target asks for. A baseline that fails becomes a note, and never an error."""
@@ -57,7 +46,7 @@ def measure_baselines(judge: Judge, kinds: Collection[BaselineKind] | None = Non
         kinds = [kind for kind in TITLES if kind not in slow] if config.baselines is None else config.baselines
     if not kinds or plan.interpreted or config.bench:
         return []
-    meter, ratios, notes = Meter(judge), {}, []
+    race, ratios, notes = Race(judge), {}, []
     for kind, title in TITLES.items():
         if kind not in kinds:
             notes += [f"{title} was not timed; list {kind!r} under `baselines` in ratchet.toml."]
@@ -66,12 +55,12 @@ def measure_baselines(judge: Judge, kinds: Collection[BaselineKind] | None = Non
         else:
             try:
                 judge.rig.progress(f"timing {title}")
-                ratios[kind] = meter.roofline() if kind == "roofline" else meter.ratios(f"{kind}(globals())")
+                ratios[kind] = race.roofline() if kind == "roofline" else race.ratios(f"{kind}(globals())")
             except (Rejection, HarnessError) as error:
                 notes += [f"{title} could not be timed: {str(error).strip().splitlines()[-1][:200]}"]
     baselines = []
     for index, shape in enumerate(plan.shapes):
-        us = 1e6 * median(meter.incumbent_seconds[index] or [plan.seconds[index]])
+        us = 1e6 * median(race.incumbent_seconds[index] or [plan.seconds[index]])
         times = {f"{kind}_us": us * ratio[index] for kind, ratio in ratios.items()}
         if "roofline_us" in times:  # torch has shown what is possible; the incumbent is the one under scrutiny
             times["roofline_us"] = min(times.values())
@@ -79,7 +68,7 @@ def measure_baselines(judge: Judge, kinds: Collection[BaselineKind] | None = Non
     return baselines
 
 
-class Meter:
+class Race:
     """Each rival takes turns with the incumbent in a fresh pair of processes, as a candidate does."""
 
     def __init__(self, judge: Judge) -> None:

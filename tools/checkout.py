@@ -39,6 +39,11 @@ def prefix_of(folder: Path) -> str:
     return git(folder, "rev-parse", "--show-prefix").rstrip("\n") if is_tracked(folder) else ""
 
 
+def top_of(folder: Path) -> Path:
+    """Of the git checkout that a folder is part of, or else the folder itself."""
+    return Path(git(folder, "rev-parse", "--show-toplevel").rstrip("\n")) if is_tracked(folder) else folder
+
+
 def is_tracked(folder: Path) -> bool:
     """Whether the folder is part of a git checkout, and not merely lying inside one."""
     return bool(git(folder, "ls-files", "-z", check=False))

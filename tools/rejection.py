@@ -1,7 +1,7 @@
 """The two ways in which trying a patch can end early."""
 
 from ratchet.memory.errors import RatchetError
-from ratchet.memory.records import Reason
+from ratchet.memory.records import Reason, Verdict
 
 from .text import printable
 
@@ -12,6 +12,10 @@ class Rejection(Exception):
     def __init__(self, reason: Reason, detail: str) -> None:
         super().__init__(printable(detail))
         self.reason: Reason = reason
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict(reason=self.reason, detail=str(self))
 
 
 class HarnessError(RatchetError):

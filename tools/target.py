@@ -16,6 +16,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError, field_validator
 
+from ratchet.memory.encoding import encoding_of
 from ratchet.memory.errors import RatchetError
 
 from .bench_output import Bench
@@ -85,6 +86,16 @@ class Target:
     @property
     def config_path(self) -> Path:
         return self.folder / CONFIG_NAME
+
+    @property
+    def places(self) -> tuple[Path, ...]:
+        """The user's folders that its code may read."""
+        return self.folder, self.repo, self.task_path.parent
+
+    def task_in(self, root: Path) -> Path:
+        """The task's path for a worktree."""
+        inside = self.in_repo(self.task_path)
+        return root / inside if inside else self.task_path
 
     def in_repo(self, path: Path) -> str | None:
         return path.relative_to(self.repo).as_posix() if path.is_relative_to(self.repo) else None
@@ -159,7 +170,7 @@ def read_text(path: Path, *, fallback: str | None = None) -> str:
     """As editors on any system save it: UTF-8 with or without a BOM, or UTF-16, with any line endings."""
     try:
         data = path.read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = data.decode(encoding_of(data))
     except UnicodeError as error:
         if not fallback:
             raise RatchetError(f"{path} is not UTF-8 text ({error}); save it as UTF-8") from error

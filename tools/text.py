@@ -11,11 +11,6 @@ def decode(data: bytes) -> str:
     return data.decode(errors="surrogateescape")
 
 
-def encoding_of(data: bytes) -> str:
-    """Of a file that a user saved. PowerShell's `>` writes UTF-16, and Windows editors may add a mark to UTF-8."""
-    return "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-
-
 def printable(text: str) -> str:
     """Bytes that are not UTF-8 survive in files and patches, but JSON and terminals get a replacement mark."""
     return re.sub("[\ud800-\udfff]", "\ufffd", text)

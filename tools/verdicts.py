@@ -30,7 +30,7 @@ class Verdicts:
         try:
             commit = patch(self.judge.repository)
         except Rejection as rejection:
-            return Verdict(reason=rejection.reason, detail=str(rejection))
+            return rejection.verdict
         if known := self.known(commit):
             return known
         fingerprint = self._fingerprint(commit)

@@ -17,7 +17,7 @@ from .projects.registry import adapter_for
 from .rejection import Rejection
 from .repository import REGULAR_MODES, Repository
 from .sandbox import Sandbox
-from .worktree import Worktree as Worktree
+from .worktree import Worktree
 
 # aiter's op tests log these and still exit 0. Its `warning!` means that some elements differ, NaNs included.
 FAILURE_LINE = re.compile(r"\[checkAllclose .*(failed|catastrophic|warning)!|\bis_equal=False\b")

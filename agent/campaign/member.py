@@ -46,9 +46,9 @@ def _stop_with_starter() -> None:
 
 def _main(folder: Path) -> None:
     threading.Thread(target=_stop_with_starter, daemon=True).start()
-    from ratchet.agent.commands.running import stop_on_signals
     from ratchet.agent.run_folder import RunFolder
     from ratchet.agent.runner import carry_on
+    from ratchet.agent.signals import stop_on_signals
     from ratchet.agent.view import View
     from ratchet.memory.errors import RatchetError
 

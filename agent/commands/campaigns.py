@@ -16,11 +16,12 @@ from ratchet.agent.proposers.model import ModelProposer
 from ratchet.agent.pulse import claim
 from ratchet.agent.run_folder import log_error, save_settings
 from ratchet.agent.settings import Settings
+from ratchet.agent.signals import stop_on_signals
 from ratchet.agent.view import View
 from ratchet.memory.errors import RatchetError
 from ratchet.tools.target import load_target
 
-from .running import finish, stop_on_signals
+from .running import finish
 
 
 def is_campaign(path: Path) -> bool:

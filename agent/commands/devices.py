@@ -59,7 +59,7 @@ def _compile(target: Target, request: Request, patch: str | None) -> list[Compil
             commits += [] if patch is None else [apply_diff(repository, repository.original, patch)]
         except Rejection as rejection:
             raise RatchetError(f"the patch cannot be applied: {rejection}") from rejection
-        sandbox = make_sandbox(target.python, env, folder, (target.folder, target.repo, target.task_path.parent))
+        sandbox = make_sandbox(target.python, env, folder, target.places)
         workspace = Workspace(repository, folder, env, sandbox)
         results = [compile_tree(workspace, workspace.check_out(commit), request) for commit in commits]
     if failed := next((compiled for compiled in results if not compiled.kernels), None):

@@ -2,8 +2,6 @@
 
 import contextlib
 import shlex
-import signal
-import time
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +10,12 @@ from ratchet.agent.run import Run, Status
 from ratchet.agent.run_folder import RunFolder
 from ratchet.agent.runner import carry_on, start
 from ratchet.agent.settings import Settings
+from ratchet.agent.signals import stop_on_signals
 from ratchet.agent.view import View, harmless
 from ratchet.memory.errors import RatchetError
 from ratchet.tools.target import load_target
 
 EXIT_CODES = {"completed": 0, "failed": 1, "stopped": 130}
-GRACE_SECONDS = 10
 
 
 def run(path: Path, options: dict[str, Any], *, runs_dir: Path, as_json: bool) -> int:
@@ -41,21 +39,6 @@ def resume(path: Path, options: dict[str, Any], *, as_json: bool) -> int:
         with View(stderr=as_json) as view:
             state = carry_on(folder, view, settings=settings.changed(**options))
     return _finish_run(state, as_json)
-
-
-def stop_on_signals() -> None:
-    """A second signal does not cut the clean stop short, unless that takes too long."""
-    first = -float("inf")
-
-    def stop(*_: object) -> None:
-        nonlocal first
-        if time.monotonic() - first > GRACE_SECONDS:
-            first = time.monotonic()
-            raise KeyboardInterrupt
-
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, stop)
 
 
 def finish(folder: Path, status: Status, text: str, as_json: bool) -> int:

@@ -7,11 +7,12 @@ from ratchet.agent.mcp_proposer import ClientProposer, Reply
 from ratchet.agent.report import summary
 from ratchet.agent.runner import start
 from ratchet.agent.settings import Settings
+from ratchet.agent.signals import stop_on_signals
 from ratchet.agent.view import View
 from ratchet.memory.errors import RatchetError
 from ratchet.tools.target import load_target
 
-from .running import EXIT_CODES, stop_on_signals
+from .running import EXIT_CODES
 
 ITERATIONS = 1000  # the client decides when to finish
 

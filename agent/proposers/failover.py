@@ -8,6 +8,7 @@ from ratchet.agent.iteration import Interrupted
 from ratchet.agent.settings import Settings
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.records import Usage
+from ratchet.tools.judge.station import Progress
 
 from .provider import (
     ATTEMPTS,
@@ -15,7 +16,6 @@ from .provider import (
     MAX_RETRY_AFTER_SECONDS,
     ContextFull,
     Message,
-    Progress,
     Provider,
     Refused,
     Unavailable,

@@ -11,12 +11,13 @@ from ratchet.agent.run import Run
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.records import Experiment
 from ratchet.prompts import render
+from ratchet.tools.judge.station import Progress
 from ratchet.tools.toolbox import TOOLS
 from ratchet.tools.toolbox.tool import MalformedCall
 
 from .failover import Failover
 from .messages import give_ids, shorten, well_formed
-from .provider import ContextFull, Message, Progress
+from .provider import ContextFull, Message
 
 WARN_AT = 5
 MAX_USELESS_REPLIES = 4  # in a row

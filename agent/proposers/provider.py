@@ -6,7 +6,6 @@ import os
 import re
 import threading
 import time
-from collections.abc import Callable
 from email.utils import parsedate_to_datetime
 from functools import partial
 from typing import Any
@@ -16,11 +15,11 @@ from tenacity import RetryCallState, Retrying, retry_if_exception_type, sleep_us
 from ratchet.agent.iteration import Interrupted
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.records import Usage
+from ratchet.tools.judge.station import Progress
 from ratchet.tools.redaction import redact
 from ratchet.tools.text import printable
 
 Message = dict[str, Any]
-Progress = Callable[[str], None]
 Prices = tuple[float, float]
 """US dollars for a million tokens, of input and of output."""
 

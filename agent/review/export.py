@@ -14,7 +14,7 @@ from pathlib import Path
 from ratchet.agent.run_folder import SNAPSHOT_NAME, commit_message
 from ratchet.agent.view import harmless
 from ratchet.memory.errors import RatchetError
-from ratchet.tools.checkout import is_tracked
+from ratchet.tools.checkout import is_tracked, top_of
 from ratchet.tools.git import git
 from ratchet.tools.judge.explain import per_shape, ratio
 from ratchet.tools.rejection import HarnessError
@@ -44,9 +44,7 @@ def find_checkout(series: Series) -> Path | None:
         repo = (series.folder.snapshot(series.run).target if has_snapshot else load_target(series.run.target)).repo
     except RatchetError:
         return None
-    if not repo.is_dir():
-        return None
-    return Path(git(repo, "rev-parse", "--show-toplevel").rstrip("\n")) if is_tracked(repo) else repo
+    return top_of(repo) if repo.is_dir() else None
 
 
 def as_patches(series: Series, checkout: Path | None, *, squash: bool) -> tuple[dict[str, str], bool]:
@@ -69,7 +67,7 @@ def as_branch(series: Series, checkout: Path | None, name: str, *, squash: bool)
     """On top of HEAD. The working files, the index and the current branch stay as they are."""
     if not (checkout and is_tracked(checkout) and git(checkout, "rev-parse", "--verify", "-q", "HEAD", check=False)):
         raise RatchetError(f"{checkout or series.run.target} is no git checkout with a commit; give one with --repo")
-    checkout = Path(git(checkout, "rev-parse", "--show-toplevel").rstrip("\n"))
+    checkout = top_of(checkout)
     if git(checkout, "check-ref-format", "--branch", name, check=False) != f"{name}\n":
         raise RatchetError(f"--branch is {name!r}, which git does not allow; try a name such as ratchet/faster")
     if git(checkout, "rev-parse", "--verify", "--quiet", f"refs/heads/{name}", check=False):

@@ -83,7 +83,7 @@ class Retrial:
             commit = self.commit([*beneath, patch.file] if patch else self.series.files)
             return self.verdict(self.commit(beneath), commit)
         except Rejection as rejection:
-            return Verdict(reason=rejection.reason, detail=str(rejection))
+            return rejection.verdict
 
     def judge_again(self, patch: Patch) -> Judged:
         """Moves a patch onto those that are now beneath it."""
@@ -94,7 +94,7 @@ class Retrial:
         try:
             edits = [hunks.move(edit, before, onto) for edit in self.edits(old_base, old)]
         except Rejection as rejection:
-            return self.record(patch, base, Verdict(reason="bad_patch", detail=str(rejection)), source=patch.source)
+            return self.record(patch, base, rejection.verdict, source=patch.source)
         commit = self.repository.commit(base, hunks.join(edits, onto))
         return self.record(patch, commit, self.verdict(base, commit), source=patch.source)
 

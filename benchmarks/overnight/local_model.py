@@ -8,10 +8,10 @@ as it wrote them, however malformed.
 
 import argparse
 import json
-import os
 import re
 import tempfile
 from collections import Counter
+from itertools import takewhile
 from pathlib import Path
 
 import torch
@@ -49,7 +49,8 @@ class LocalModel(ScriptedServer):
     def _generate(self, prompt, limit, *, cached):
         """Conversations share their beginning, and reading it again would take most of the time."""
         if cached and self._cached:
-            self._cache.crop(min(len(os.path.commonprefix([prompt, self._cached])), len(prompt) - 1))
+            pairs = zip(prompt[:-1], self._cached, strict=False)
+            self._cache.crop(len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))))
         options = {"max_new_tokens": limit, "do_sample": True, "temperature": 0.6}
         options |= {"past_key_values": self._cache} if cached else {}
         tokens = self._model.generate(torch.tensor([prompt]), **options)[0].tolist()

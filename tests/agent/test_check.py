@@ -56,7 +56,7 @@ def test_all_accepted_exits_with_0(make_target, tmp_path, monkeypatch, on_statio
         (["check", ".", "--patch", "kernel.py", "--device", "tpu"], "use cpu, cuda or cuda:N"),
         (["check", "."], "--patch"),
         (["run", ".", "--iterations", "0"], "--iterations"),
-        (["run", ".", "--model", "replay:gone"], "cannot read gone"),
+        (["run", ".", "--model", "replay:gone"], "gone: No such file"),
         (["run", ".", "--model", "replay:kernel.py"], "line 1 is not a recorded call"),
         (["selftest", "--suite", "x"], "the suites are"),
     ],

@@ -61,7 +61,7 @@ def test_a_warm_start_follows_the_best_run_and_leaves_out_what_it_must(judge, hi
         *(refused, refused.corrected(objection="No")),
     )
     strategy, run, order = Strategy(judge, history, Search()), [], []
-    while (move := strategy.next(run)).own:
+    while (move := strategy.next(run)).automatic:
         run.append(played(move, "faster", 2))
         order.append(move.sources[0].summary)
         judge.incumbent = apply_diff(judge.repository, judge.incumbent, move.patch)
@@ -75,19 +75,19 @@ def test_a_warm_start_follows_the_best_run_and_leaves_out_what_it_must(judge, hi
 def test_a_warm_start_that_fails_is_not_tried_again_after_a_resume(judge, history):
     history.store.add(*(tried("same", speedup=2, diff=change("A"), run=run) for run in "xy"))
     move = Strategy(judge, history, Search()).next([])
-    assert move.own and Strategy(judge, history, Search()).next([played(move, "inconclusive")]) == Move()
+    assert move.automatic and Strategy(judge, history, Search()).next([played(move, "inconclusive")]) == Move()
 
 
 def test_near_misses_are_combined_once_even_across_runs(judge, history):
     history.record(miss("A"))
     strategy, run = Strategy(judge, history, Search()), [tried("noise", "not_faster", 1.001, diff=change("BLOCK"))]
-    assert not strategy.next(run).own
+    assert not strategy.next(run).automatic
     run += [miss("B")]
     move = strategy.next(run)
     assert move.origin == "near_misses" and "+A = 2" in move.patch and "+B = 2" in move.patch
-    assert strategy.has_more(run) and not strategy.next(run, busy=[move]).own
+    assert strategy.has_more(run) and not strategy.next(run, busy=[move]).automatic
     run += [played(move, "incorrect")]
-    assert not strategy.has_more(run) and not strategy.next(run).own
+    assert not strategy.has_more(run) and not strategy.next(run).automatic
     move = strategy.next([*run, miss("C")])
     assert [source.summary for source in move.sources] == ["C", "A"]
 
@@ -103,7 +103,7 @@ def test_a_restructuring_gets_three_iterations_and_outlives_a_broken_step(judge,
     run += [start := tried("b", "not_faster", 0.8, diff=change("B"), restructuring=True)]
     for left in (3, 2, 1):
         move = strategy.next(run)
-        assert (move.sources, move.left, move.own) == ([start], left, False) and "+B = 2" in move.patch
+        assert (move.sources, move.left, move.automatic) == ([start], left, False) and "+B = 2" in move.patch
         assert strategy.next(run, busy=[move]).origin == "incumbent"
         run += [played(move, "incorrect", restructuring=True)]
     assert strategy.next(run).origin == "incumbent" and judge.incumbent == judge.repository.original

@@ -1,6 +1,6 @@
 import torch
 
-from ratchet.tools.baselines import mean_us, measure_baselines
+from ratchet.tools.baselines import measure_baselines
 from ratchet.tools.judge.judge import judge_at
 from ratchet.tools.target import load_target
 from ratchet.tools.worker.baselines import ProductCounter
@@ -21,14 +21,13 @@ def test_baselines_stand_beside_the_incumbent_and_a_failure_is_a_note(station, m
     config = 'edit = ["kernel.py"]\nfixed = ["rows", "cols"]\n'
     target = load_target(make_target({"task.py": TASK + BROKEN_COMPILER, "ratchet.toml": config}))
     with judge_at(station, target) as judge:
-        bound_by_memory, capped = baselines = measure_baselines(judge)
+        bound_by_memory, capped = measure_baselines(judge)
         failed, bound_by_flops = measure_baselines(judge, ["compiled", "roofline"])
         assert measure_baselines(judge, []) == []
     assert bound_by_memory.roofline_us < bound_by_memory.eager_us < bound_by_memory.incumbent_us / 2
     assert bound_by_flops.roofline_us > 100 * bound_by_memory.roofline_us
     assert capped.roofline_us == capped.eager_us
-    assert bound_by_memory.torch_us == bound_by_memory.eager_us
-    assert mean_us(baselines, "compiled_us") is None
+    assert bound_by_memory.compiled_us is None
     assert "list 'compiled' under `baselines`" in bound_by_memory.notes[0]
     assert failed.compiled_us is None
     assert "torch.compile could not be timed: TypeError" in " ".join(failed.notes)

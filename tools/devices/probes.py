@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ratchet.memory.errors import RatchetError
 from ratchet.tools.commands import last_lines, run_command
-from ratchet.tools.profile.programs import find_program
+from ratchet.tools.programs import find_program
 
 from .gpu import Gpu
 from .smi import parse_gpus

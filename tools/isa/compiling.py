@@ -11,9 +11,10 @@ from pathlib import Path
 
 from ratchet.memory.errors import RatchetError
 from ratchet.tools.commands import first_errors, last_lines
-from ratchet.tools.profile.programs import find_program
+from ratchet.tools.programs import find_program
 from ratchet.tools.repository import Repository
-from ratchet.tools.workspace import Workspace, Worktree
+from ratchet.tools.workspace import Workspace
+from ratchet.tools.worktree import Worktree
 
 from .kernel import CompiledKernel
 from .reader import read_kernels
@@ -124,9 +125,8 @@ class _Compiler:
     def _capture(self) -> str:
         """The command that calls the task once."""
         target, job = self.workspace.target, self.folder / "job.json"
-        inside = target.in_repo(target.task_path)
-        task = {"task_path": str(self.tree.root / inside if inside else target.task_path)}
-        job.write_text(json.dumps(vars(self.request) | task | {"task_source": target.task_source}))
+        task = {"task_path": str(target.task_in(self.tree.root)), "task_source": target.task_source}
+        job.write_text(json.dumps(vars(self.request) | task))
         return shlex.join(["python", str(CAPTURE), str(job)])
 
     def _linker(self) -> dict[str, str]:

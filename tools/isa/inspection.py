@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from ratchet.memory.errors import RatchetError
 from ratchet.tools.judge.judge import Judge
 from ratchet.tools.rejection import Rejection
-from ratchet.tools.workspace import Worktree
+from ratchet.tools.worktree import Worktree
 
 from .compiling import Compiled, Request, compile_tree, has_gpu_code
 from .describing import compare
@@ -46,7 +46,7 @@ def unlaunched(judge: Judge, commit: str, request: Request) -> set[str]:
     if request.device == "cpu" or len(names) < 2:
         return set()
     try:
-        running = {_bare(row.name) for row in judge.profile(commit, request.shape)}
+        running = {_bare(row.name) for row in judge.probes.profile(commit, request.shape)}
     except Rejection:
         return set()
     idle = {name for name in names if _bare(name) not in running}

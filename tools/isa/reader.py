@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from ratchet.memory.errors import RatchetError
+from ratchet.tools.analysis import Analysis
 from ratchet.tools.commands import first_errors, run_command
-from ratchet.tools.profile.analysis import Analysis
-from ratchet.tools.profile.sheets import HEAD_BYTES, read_output
+from ratchet.tools.sheets import HEAD_BYTES, read_output
 
 from .findings import by_suspicion, diagnose, metrics
 from .kernel import LANES, CompiledKernel

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ratchet.memory.records import NumericalError
 from ratchet.tools.rejection import Rejection
 from ratchet.tools.worker.protocol import Case
-from ratchet.tools.workspace import Worktree
+from ratchet.tools.worktree import Worktree
 
 from .integrity import REUSES_OUTPUTS, check_conduct, check_provenance, reuses_outputs
 from .oracle import Oracle, new_seed

@@ -7,7 +7,8 @@ from pydantic import BaseModel
 
 from ratchet.tools.rejection import Rejection
 from ratchet.tools.worker.protocol import Case
-from ratchet.tools.workspace import Workspace, Worktree
+from ratchet.tools.workspace import Workspace
+from ratchet.tools.worktree import Worktree
 
 from .oracle import new_seed
 from .plan import Plan

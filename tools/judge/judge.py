@@ -8,42 +8,36 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import BaseModel
-
 from ratchet.memory.records import NumericalError, Pair, Reason, Setting, Timing, Verdict
-from ratchet.tools import command_targets
 from ratchet.tools.rejection import HarnessError, Rejection
 from ratchet.tools.repository import Repository
 from ratchet.tools.snapshot import Snapshot
 from ratchet.tools.target import Target
-from ratchet.tools.worker.protocol import Case
-from ratchet.tools.workspace import Workspace, Worktree
+from ratchet.tools.workspace import Workspace
+from ratchet.tools.worktree import Worktree
 
-from . import preflight, rule
+from . import command_targets, preflight, rule
 from .correctness import Examiner
 from .explain import explain, passed_checks, warnings
-from .oracle import Oracle, new_seed
+from .oracle import Oracle
+from .probes import Probes
 from .rig import Resident, Rig, blame_candidate, blame_incumbent
 from .station import Progress, Station, open_station
 from .timing import Timer
 from .trees import Trees
 
 T = TypeVar("T")
-
-
-class KernelRow(BaseModel):
-    name: str
-    launches: float
-    seconds: float
+PARTS = (preflight.prepare, Examiner, Timer, Probes)
+"""A command target has its own of each."""
 
 
 @contextmanager
 def open_judge(
     target: Target, device: str | None, progress: Progress, snapshot: Snapshot | None = None
 ) -> Iterator["Judge"]:
-    config, shown = target.config, (target.folder, target.repo, target.task_path.parent)
+    config = target.config
     with (
-        open_station(target.python, device or config.device, config.env, progress, shown) as station,
+        open_station(target.python, device or config.device, config.env, progress, target.places) as station,
         judge_at(station, target, snapshot) as judge,
     ):
         yield judge
@@ -54,7 +48,7 @@ def judge_at(station: Station, target: Target, snapshot: Snapshot | None = None)
     """Runs preflight on `snapshot`, or on the target as it is now. Everything is removed afterwards."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="", dir=station.folder)))
-        station.progress("preflight: taking a snapshot")
+        station.progress("preflight: checking out the original")
         repository = Repository(target, folder / "repository", snapshot)
         workspace = Workspace(repository, folder, station.env, station.sandbox)
         with preflight.original_must_pass(target):
@@ -69,20 +63,15 @@ class Judge:
         self.rig, self.workspace, self.station = rig, rig.workspace, rig.station
         self.repository, self.target, self.hardware = rig.workspace.repository, rig.target, rig.station.hardware
         self.trees = Trees(rig.workspace, rig.progress)
-        self._profiles: dict[tuple[str, int], list[KernelRow]] = {}
-        self._names: dict[str, set[str]] = {}
         original = self.trees.original
-        prepare, examiner, timer = (
-            (command_targets.prepare, command_targets.CommandExaminer, command_targets.CommandTimer)
-            if rig.target.config.bench
-            else (preflight.prepare, Examiner, Timer)
-        )
+        prepare, examiner, timer, probes = command_targets.PARTS if rig.target.config.bench else PARTS
         self.plan = prepare(rig, original)
         self._oracle = stack.enter_context(closing(Oracle(rig, original, self.plan)))
         self._rival = Resident(rig, original, blame_incumbent)
         stack.callback(lambda: self._rival.close())
         self._examiner = examiner(rig, self.plan, self._oracle, original)
         self._timer = timer(rig, self.plan, self._oracle)
+        self.probes = probes(rig, self.plan, self.with_tree)
         preflight.calibrate(rig, original, self.plan, self._oracle, self._timer)
         self.setting = Setting(
             operator=self.target.name,
@@ -110,7 +99,7 @@ class Judge:
         try:
             verdict = self._with_checker(patch(self.repository), self._judge)
         except Rejection as rejection:
-            verdict = Verdict(reason=rejection.reason, detail=str(rejection))
+            verdict = rejection.verdict
         return verdict.model_copy(update={"seconds": time.monotonic() - started})
 
     def test(self, commit: str) -> tuple[NumericalError, list[str]]:
@@ -124,32 +113,6 @@ class Judge:
     def screen(self, commit: str, activity: str) -> list[Pair]:
         """The samples behind `bench`."""
         return self._with_checker(commit, lambda checker: self._screen(checker, activity))
-
-    def profile(self, commit: str, shape: int) -> list[KernelRow]:
-        def run(tree: Worktree) -> list[KernelRow]:
-            self.rig.progress("profiling")
-            with self.rig.station.hold(alone=True), self.rig.worker(tree, blame_candidate) as worker:
-                return worker.ask("profile", list[KernelRow], case=Case(shape, new_seed()))
-
-        if self.target.config.bench:
-            raise Rejection("inconclusive", "a command target has no call that could be profiled")
-        if (commit, shape) not in self._profiles:
-            self._profiles[commit, shape] = self.with_tree(commit, run)
-        return self._profiles[commit, shape]
-
-    def names_in_use(self, commit: str) -> set[str]:
-        """The Python functions and Triton kernels that run for any shape."""
-
-        def run(tree: Worktree) -> set[str]:
-            with self.rig.station.hold(alone=False), self.rig.worker(tree, blame_candidate) as worker:
-                cases = [Case(shape, new_seed()) for shape in range(len(self.plan.shapes))]
-                return {name for case in cases for name in worker.ask("trace", list[str], case=case)}
-
-        if self.target.config.bench:
-            return command_targets.all_names(self.repository, commit)
-        if commit not in self._names:
-            self._names[commit] = self.with_tree(commit, run)
-        return self._names[commit]
 
     def promote(self, commit: str, timing: Timing) -> None:
         """Makes an accepted commit the incumbent."""

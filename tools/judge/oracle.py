@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ratchet.memory.records import NumericalError
 from ratchet.tools.worker.protocol import Case, Layouts
-from ratchet.tools.workspace import Worktree
+from ratchet.tools.worktree import Worktree
 
 from .plan import Plan
 from .rig import Resident, Rig, blame_oracle

@@ -7,7 +7,7 @@ from ratchet.memory.errors import RatchetError
 from ratchet.tools.rejection import Rejection
 from ratchet.tools.target import Target
 from ratchet.tools.worker.protocol import Case, Clock
-from ratchet.tools.workspace import Worktree
+from ratchet.tools.worktree import Worktree
 
 from . import rule
 from .integrity import REUSES_OUTPUTS, check_provenance, meddling, reuses_outputs

@@ -9,7 +9,7 @@ from ratchet.memory.errors import RatchetError
 from ratchet.memory.records import NumericalError
 from ratchet.tools.target import explain_mistakes
 from ratchet.tools.worker.protocol import Case, Fault, Reference
-from ratchet.tools.workspace import Worktree
+from ratchet.tools.worktree import Worktree
 
 from .cases import hidden_checks, visible_checks
 from .integrity import Loaded

@@ -6,7 +6,8 @@ from functools import partial
 
 from ratchet.tools.rejection import HarnessError, Rejection
 from ratchet.tools.worker.protocol import Fault
-from ratchet.tools.workspace import Workspace, Worktree
+from ratchet.tools.workspace import Workspace
+from ratchet.tools.worktree import Worktree
 
 from .station import Station
 from .worker import Blame, Job, Worker
@@ -37,7 +38,7 @@ class Rig:
     def worker(self, tree: Worktree, blame: Blame, *, oracle: bool = False) -> Iterator[Worker]:
         """A fresh process that has been told to load `tree`. The first `wait` or question waits for that."""
         target, worker = self.target, self.station.take()
-        inside, tidy = target.in_repo(target.task_path), self.workspace.without_paths
+        tidy = self.workspace.without_paths
         confinement = {"folder": str(self.station.folder), "writable": [str(tree.root), str(tree.caches)]}
         with self.workspace.using(tree), self._ending(worker):
             worker.wait()
@@ -51,7 +52,7 @@ class Rig:
                 "load",
                 oracle=oracle,
                 root=str(tree.root),
-                task_path=str(tree.root / inside if inside else target.task_path),
+                task_path=str(target.task_in(tree.root)),
                 task_source=target.task_source,
                 env=tree.env,
                 device=self.device,

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from ratchet.memory.records import Pair
-from ratchet.tools.launches import check_launches
 from ratchet.tools.rejection import Rejection
-from ratchet.tools.workspace import Worktree
+from ratchet.tools.worktree import Worktree
 
 from .integrity import check_provenance
+from .launches import check_launches
 from .oracle import Oracle
 from .plan import Plan
 from .rig import Resident, Rig, blame_candidate, blame_incumbent

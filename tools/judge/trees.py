@@ -1,6 +1,7 @@
 """The three worktrees that a judge keeps built: the original, the incumbent, and the latest candidate."""
 
-from ratchet.tools.workspace import Workspace, Worktree
+from ratchet.tools.workspace import Workspace
+from ratchet.tools.worktree import Worktree
 
 from .station import Progress
 

@@ -10,18 +10,18 @@ from typing import TypeVar
 from ratchet.memory.diagnosis import Diagnosis
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.records import CrossCheck, ShapeTiming, Verdict, describe_shape
-from ratchet.tools.git import git
+from ratchet.tools.analysis import Analysis
+from ratchet.tools.judge.command_targets import NO_CALL
 from ratchet.tools.judge.judge import Judge
 from ratchet.tools.judge.station import Progress
+from ratchet.tools.programs import find_program
 from ratchet.tools.rejection import Rejection
-from ratchet.tools.workspace import Worktree
+from ratchet.tools.worktree import Worktree
 
 from . import roofline
-from .analysis import Analysis
 from .cross_check import agrees, checked
 from .findings import too_little
 from .kernels import definition
-from .programs import find_program
 from .registry import PROFILERS, Profiler
 from .replay import NoKernels, Replay
 from .rocprofv3.driver import nanoseconds_per_call
@@ -57,7 +57,7 @@ class Profiling:
     ) -> Analysis:
         """By the first profiler that works, unless one is named. Raises if the commit does not build or run."""
         if self._judge.target.config.bench:
-            return _no_profile("a command target has no call that could be profiled")
+            return _no_profile(NO_CALL)
         shape = self._judge.plan.slowest if shape is None else shape
         analysis, notes = self._by_torch(commit, shape), []
         wanted = profiler or ("rocprof-compute" if blocks else self._choice)
@@ -83,7 +83,7 @@ class Profiling:
             check = self._trace_both(tracer, commit, shape, judged)
             return checked(verdict, check if check.agrees else self._trace_both(tracer, commit, shape, judged))
         except Rejection as rejection:
-            return Verdict(reason=rejection.reason, detail=str(rejection), seconds=verdict.seconds)
+            return rejection.verdict.model_copy(update={"seconds": verdict.seconds})
         except RatchetError as error:
             warnings = [f"Not cross-checked: {error}."] if self._report(error) else []
             return verdict.model_copy(update={"warnings": verdict.warnings + warnings})
@@ -105,11 +105,11 @@ class Profiling:
 
     def _by_torch(self, commit: str, shape: int) -> Analysis:
         judge = self._judge
-        proven = self._content(commit) == self._content(judge.incumbent)
+        proven = not judge.repository.changed(judge.incumbent, commit)
         if judge.plan.interpreted:
             return _no_profile("Triton runs under its interpreter, whose times say nothing about the kernel")
         try:
-            rows = judge.profile(commit, shape)
+            rows = judge.probes.profile(commit, shape)
         except Rejection as rejection:
             if not proven:
                 raise
@@ -120,7 +120,7 @@ class Profiling:
     def _by_profiler(
         self, profiler: Profiler, commit: str, shape: int, kernel: str, blocks: Sequence[str]
     ) -> Analysis | RatchetError:
-        key = (profiler.name, self._content(commit), shape, frozenset(blocks))
+        key = (profiler.name, self._judge.repository.content_id(commit), shape, frozenset(blocks))
         if key not in self._results:
             try:
                 self._results[key] = self._replay(profiler, commit, shape, profiler.drive, kernel, blocks)
@@ -132,9 +132,6 @@ class Profiling:
         """ROCm's are tried wherever they are installed, except on an NVIDIA GPU."""
         vendor = "nvidia" if self._judge.hardware.arch.startswith("sm_") else "amd"
         return find_program(profiler.program) if profiler.vendor == vendor else None
-
-    def _content(self, commit: str) -> str:
-        return git(self._judge.repository.folder, "rev-parse", f"{commit}^{{tree}}")
 
     def _replay(
         self,

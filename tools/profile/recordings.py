@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from ratchet.memory.errors import RatchetError
+from ratchet.tools.analysis import Analysis
+from ratchet.tools.sheets import read_output
 
-from .analysis import Analysis
 from .failures import explain_failure
 from .registry import READERS
-from .sheets import read_output
 
 KINDS = (
     "rocprof-compute's report, saved tables or workload folder; rocprofv3's CSV statistics, trace or thread trace; "

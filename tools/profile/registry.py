@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from ratchet.tools.analysis import Analysis
 from ratchet.tools.devices import reader as devices
 from ratchet.tools.isa import reader as isa
 
-from .analysis import Analysis
 from .att import driver as att_driver
 from .att import reader as att
 from .compute import driver as compute_driver

@@ -15,7 +15,7 @@ from typing import TypeVar
 from ratchet.memory.errors import RatchetError
 from ratchet.tools.commands import run_command
 from ratchet.tools.judge.judge import Judge
-from ratchet.tools.workspace import Worktree
+from ratchet.tools.worktree import Worktree
 
 from .failures import explain_failure
 
@@ -108,10 +108,9 @@ class Replay(Runner):
     def _launcher(self, sandbox: str, env: Mapping[str, str], calls: int) -> Path:
         """One word with no arguments, since rocprof-compute splits its command again at spaces."""
         target, orders, launcher = self.judge.target, self.scratch / "replay.json", self.scratch / "replay"
-        inside = target.in_repo(target.task_path)
-        task = {"task_path": str(self.tree.root / inside if inside else target.task_path)}
-        task |= {"task_source": target.task_source, "device": self.judge.hardware.device}
-        orders.write_text(json.dumps(task | {"shape": self.shape, "warm_ups": WARM_UPS, "calls": calls}))
+        task = {"task_path": str(target.task_in(self.tree.root)), "task_source": target.task_source}
+        work = {"device": self.judge.hardware.device, "shape": self.shape, "warm_ups": WARM_UPS, "calls": calls}
+        orders.write_text(json.dumps(task | work))
         variables = [f"{name}={value}" for name, value in {**self.tree.env, **env}.items()]
         command = shlex.join(map(str, [*variables, target.python, START, "replay", orders]))
         launcher.write_text(LAUNCHER.format(root=shlex.quote(str(self.tree.root)), sandbox=sandbox, command=command))

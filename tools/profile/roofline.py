@@ -2,10 +2,10 @@
 
 import re
 
-from ratchet.tools.judge.judge import KernelRow
+from ratchet.tools.analysis import Analysis, Kernel, Metric
+from ratchet.tools.judge.probes import KernelRow
 from ratchet.tools.worker.protocol import OUTSIDE_OPERATORS
 
-from .analysis import Analysis, Kernel, Metric
 from .findings import LAUNCH_NS, SATURATED, Gauge, finding, too_little
 from .kernels import listing
 

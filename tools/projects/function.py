@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ratchet.memory.errors import RatchetError
-from ratchet.tools.git import git
+from ratchet.tools.checkout import top_of
 from ratchet.tools.sources import Function, is_jitted
 from ratchet.tools.target import read_text
 
@@ -90,9 +90,7 @@ def _place(path: Path) -> tuple[Path, Path, str]:
     parts = path.relative_to(top).with_suffix("").parts
     if parts[0] == "task" or not all(part.isidentifier() and not keyword.iskeyword(part) for part in parts):
         raise RatchetError(f"a task cannot import {path} as `{'.'.join(parts)}`; rename it, for example to kernel.py")
-    tracked = git(top, "ls-files", "-z", check=False)
-    repo = Path(git(top, "rev-parse", "--show-toplevel").rstrip("\n")) if tracked else top
-    return repo, top, ".".join(parts).removesuffix(".__init__")
+    return top_of(top), top, ".".join(parts).removesuffix(".__init__")
 
 
 def _argument(spec: str, usual_dtype: str, sizes: Sizes) -> Argument:

@@ -51,7 +51,7 @@ def apply_patch(attempt: Attempt, arguments: ApplyPatch) -> str:
             draft = patching.write_file(repository, draft, path, arguments.content)
     except Rejection as rejection:
         edit = arguments.patch or arguments.model_dump_json(exclude_defaults=True)
-        attempt.refused = (edit, Verdict(reason=rejection.reason, detail=str(rejection)))
+        attempt.refused = (edit, rejection.verdict)
         return f"Refused ({rejection.reason}), and the draft is unchanged. {rejection}"
     attempt.draft = draft
     if changed := repository.changed(attempt.base, draft):

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from pydantic import Field
 
+from ratchet.tools.analysis import Analysis
 from ratchet.tools.judge.explain import per_shape
 from ratchet.tools.judge.rule import LATENCY_FLOOR, SHAPE_FLOOR, regressed
-from ratchet.tools.profile.analysis import Analysis
 from ratchet.tools.profile.comparison import compare
 from ratchet.tools.profile.compute.rules import Block
 from ratchet.tools.profile.profiling import NAMES

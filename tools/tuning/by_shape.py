@@ -8,14 +8,13 @@ from itertools import combinations, pairwise
 from math import log, log1p
 
 from ratchet.memory.records import Shape
+from ratchet.tools.judge.probes import Sizes
 from ratchet.tools.sources import Function, is_jitted, parse_python
 
 from .knobs import Knob, Setting, Site, offset, splice
 
 MAX_RANGES = 3
 
-Sizes = list[dict[str, dict[str, int]]]
-"""For each shape, by function, the values of the expressions that its arguments offer."""
 Measured = list[tuple[Setting, list[float]]]
 """Settings with their speedups by shape."""
 
@@ -59,7 +58,7 @@ def describe_ranges(key: str, ranges: list[Range]) -> str:
 
 
 class Dispatch:
-    def __init__(self, files: Mapping[str, str], key: str, values: list[int], sizes: Sizes) -> None:
+    def __init__(self, files: Mapping[str, str], key: str, values: list[int], sizes: list[Sizes]) -> None:
         self._files, self.key, self._values, self._sizes = files, key, values, sizes
 
     def can_pick(self, knob: Knob) -> bool:

@@ -6,12 +6,8 @@ from functools import partial
 
 from ratchet.memory.records import Timing
 from ratchet.tools.judge.judge import Judge
-from ratchet.tools.judge.oracle import new_seed
-from ratchet.tools.judge.rig import blame_candidate
-from ratchet.tools.worker.protocol import Case
-from ratchet.tools.worktree import Worktree
 
-from .by_shape import Dispatch, Sizes, describe_ranges, split, swept_key
+from .by_shape import Dispatch, describe_ranges, split, swept_key
 from .knobs import Knob, Setting, find_knobs, rewrite
 from .search import descend, explore
 from .trials import Screenings, Trials, describe, screening_key
@@ -43,7 +39,7 @@ class Tuner:
     def knobs(self, commit: str, declared: Mapping[str, list[int]]) -> list[Knob]:
         judge = self._judge
         files, amd = judge.repository.editable(commit), "hip" in judge.hardware.toolchain
-        return find_knobs(files, declared, used=judge.names_in_use(commit), amd=amd)
+        return find_knobs(files, declared, used=judge.probes.names_in_use(commit), amd=amd)
 
     def tune(self, commit: str, knobs: list[Knob], trials: int) -> Tuning:
         search = Trials(self._judge, commit, knobs, self._screenings, trials)
@@ -85,7 +81,7 @@ class Tuner:
         wanting = [i for i in range(len(now)) if any(s[i] > now[i] * (1 + 2 * margin) for _, s in search.measured)]
         if not wanting:
             return
-        dispatch = Dispatch(search.files, key, sizes, self._judge.with_tree(search.base, self._sizes))
+        dispatch = Dispatch(search.files, key, sizes, self._judge.probes.sizes(search.base))
         free = [knob for knob in tuning.knobs if dispatch.can_pick(knob)]
         for shape in {extreme(wanting, key=sizes.__getitem__) for extreme in (min, max)}:
             descend(free, partial(search.measure, shape=shape), margin)
@@ -94,13 +90,6 @@ class Tuner:
             label = describe_ranges(key, ranges)
             if confirmed := search.confirm(dispatch.rewrite(ranges), label, overall * (1 + margin)):
                 (tuning.commit, tuning.timing), tuning.changes = confirmed, label
-
-    def _sizes(self, tree: Worktree) -> Sizes:
-        judge, shapes = self._judge, range(len(self._judge.plan.shapes))
-        if judge.target.config.bench:
-            return [{} for _ in shapes]
-        with judge.station.hold(alone=False), judge.rig.worker(tree, blame_candidate) as worker:
-            return [worker.ask("sizes", dict[str, dict[str, int]], case=Case(shape, new_seed())) for shape in shapes]
 
 
 def _as_setting(hint: dict[str, int], knobs: list[Knob]) -> Setting:

@@ -1,9 +1,11 @@
-"""Where one shape's time goes, by torch.profiler, and which of the target's functions run."""
+"""Where one shape's time goes, by torch.profiler, and which of the target's functions run, with what sizes."""
 
 import sys
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from torch import Tensor
 from torch.profiler import ProfilerActivity, profile, record_function
 
 from .hardware import synchronize
@@ -46,6 +48,28 @@ def names_run(task: Task, case: Case) -> set[str]:
         elif event == "call" and "-packages/" not in frame.f_code.co_filename:
             names.add(frame.f_code.co_name)
 
+    _watch(task, case, note)
+    return names
+
+
+def argument_sizes(task: Task, case: Case) -> dict[str, dict[str, int]]:
+    """By function, the value of expressions such as `x.shape[0]` and `rows`."""
+    sizes: dict[str, dict[str, int]] = {}
+
+    def note(frame: FrameType, event: str, _: object) -> None:
+        if event == "call" and "-packages/" not in frame.f_code.co_filename:
+            found = sizes.setdefault(frame.f_code.co_name, {})
+            for name, value in frame.f_locals.items():
+                if type(value) is int:
+                    found[name] = value
+                elif isinstance(value, Tensor):
+                    found |= {f"{name}.shape[{axis}]": size for axis, size in enumerate(value.shape)}
+
+    _watch(task, case, note)
+    return sizes
+
+
+def _watch(task: Task, case: Case, note: Callable[[FrameType, str, object], None]) -> None:
     arguments = draw(task, case)
     task.run(arguments)  # compiling would be slow under the hook
     sys.setprofile(note)
@@ -53,4 +77,3 @@ def names_run(task: Task, case: Case) -> set[str]:
         task.run(arguments)
     finally:
         sys.setprofile(None)
-    return names

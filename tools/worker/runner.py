@@ -8,8 +8,7 @@ from .baselines import products
 from .caller import Caller
 from .clocks import BATCHES, Batch, GraphBatch
 from .inputs import draw
-from .launches import argument_sizes
-from .profiling import kernel_table, names_run
+from .profiling import argument_sizes, kernel_table, names_run
 from .protocol import Case, Clock, Layouts
 from .task import Task
 from .tray import Tray

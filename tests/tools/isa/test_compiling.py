@@ -145,7 +145,7 @@ def test_instances_that_never_run_are_told_from_the_profile(monkeypatch):
     monkeypatch.setattr(inspection, "compile_commit", lambda *_: compiled)
 
     def unlaunched(name):
-        judge = SimpleNamespace(profile=lambda *_: [SimpleNamespace(name=name)])
+        judge = SimpleNamespace(probes=SimpleNamespace(profile=lambda *_: [SimpleNamespace(name=name)]))
         return inspection.unlaunched(judge, "commit", Request("gfx942", 0, "cuda"))
 
     assert unlaunched("void norm<2>(float*,int) [clone .kd]") == {"void norm<1>(float*, int)"}

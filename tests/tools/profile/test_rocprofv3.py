@@ -1,7 +1,7 @@
 import pytest
 
 from ratchet.memory.errors import RatchetError
-from ratchet.tools.judge.judge import KernelRow
+from ratchet.tools.judge.probes import KernelRow
 from ratchet.tools.profile import roofline
 from ratchet.tools.profile.kernels import definition
 from ratchet.tools.profile.recordings import read_recording

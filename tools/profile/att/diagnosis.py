@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from ratchet.memory.diagnosis import Diagnosis, Evidence, Limiter
-from ratchet.tools.profile.analysis import Analysis, Metric
+from ratchet.tools.analysis import Analysis, Metric
 from ratchet.tools.profile.findings import EXPERIMENTS
 
 from .causes import Cause, Charge, charge

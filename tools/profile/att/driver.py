@@ -3,10 +3,10 @@
 import re
 
 from ratchet.memory.errors import RatchetError
-from ratchet.tools.profile.analysis import Analysis
+from ratchet.tools.analysis import Analysis
 from ratchet.tools.profile.kernels import FRAMEWORK
-from ratchet.tools.profile.programs import offers
 from ratchet.tools.profile.replay import MARKER, WARM_UPS, Replay
+from ratchet.tools.programs import offers
 
 from .reader import DISPATCH, EMPTY, read
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ratchet.memory.errors import RatchetError
-from ratchet.tools.profile.analysis import Analysis
+from ratchet.tools.analysis import Analysis
 
 from .diagnosis import analyse
 from .fill import Fill, measure_fill

@@ -8,7 +8,7 @@ from typing import Any
 
 from ratchet.memory.errors import RatchetError
 from ratchet.tools.isa.instructions import mnemonic
-from ratchet.tools.profile.sheets import Row, read_output, read_sheet
+from ratchet.tools.sheets import Row, read_output, read_sheet
 
 CSV_COUNTS = ("Hitcount", "Latency", "Stall", "Idle")
 JSON_COLUMNS = ("ISA", "LineNumber", "Source", "Hit", "Latency", "Stall", "Idle")

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
 
-from ..analysis import Metric
-from ..sheets import PLAIN
+from ratchet.tools.analysis import Metric
+from ratchet.tools.sheets import PLAIN
 
 TABLES = {
     "2.1": "Speed-of-Light",

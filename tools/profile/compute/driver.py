@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from ratchet.memory.errors import RatchetError
+from ratchet.tools.analysis import Analysis, Kernel
+from ratchet.tools.profile.failures import explain_failure
+from ratchet.tools.profile.kernels import hot
+from ratchet.tools.profile.replay import MARKER, NoKernels, Replay, Runner, measured_calls
+from ratchet.tools.programs import offers
+from ratchet.tools.sheets import key
 
-from ..analysis import Analysis, Kernel
-from ..failures import explain_failure
-from ..kernels import hot
-from ..programs import offers
-from ..replay import MARKER, NoKernels, Replay, Runner, measured_calls
-from ..sheets import key
 from .report import dispatches, parse_report
 from .rules import BLOCKS, blocks_to_open
 from .tables import parse_tables

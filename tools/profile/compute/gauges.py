@@ -2,10 +2,10 @@
 
 import re
 
-from ..analysis import Kernel, Metric
-from ..findings import Gauge, highest
-from ..kernels import NANOSECONDS
-from ..sheets import key
+from ratchet.tools.analysis import Kernel, Metric
+from ratchet.tools.profile.findings import Gauge, highest
+from ratchet.tools.profile.kernels import NANOSECONDS
+from ratchet.tools.sheets import key
 
 WAVES_PER_CU = 32  # on CDNA2 to CDNA4
 

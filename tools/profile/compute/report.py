@@ -4,11 +4,11 @@ import re
 from dataclasses import replace
 
 from ratchet.memory.errors import RatchetError
+from ratchet.tools.analysis import Analysis, Kernel, Metric
+from ratchet.tools.profile.comparison import compare
+from ratchet.tools.profile.kernels import NANOSECONDS, hot, listing
+from ratchet.tools.sheets import BLANK, key, to_number
 
-from ..analysis import Analysis, Kernel, Metric
-from ..comparison import compare
-from ..kernels import NANOSECONDS, hot, listing
-from ..sheets import BLANK, key, to_number
 from .rules import diagnose
 from .tables import Table, parse_tables
 

@@ -4,9 +4,18 @@ from itertools import groupby
 from typing import Literal, get_args
 
 from ratchet.memory.diagnosis import Diagnosis
+from ratchet.tools.analysis import Kernel, Metric
+from ratchet.tools.profile.findings import (
+    SATURATED,
+    cite,
+    few_workgroups,
+    finding,
+    highest,
+    spills,
+    too_little,
+    too_short,
+)
 
-from ..analysis import Kernel, Metric
-from ..findings import SATURATED, cite, few_workgroups, finding, highest, spills, too_little, too_short
 from .gauges import Gauges
 
 Block = Literal["sol", "roofline", "spi", "wavefront", "cu_pipe", "lds", "vl1d", "l2"]

@@ -7,12 +7,12 @@ import tempfile
 from pathlib import Path
 
 from ratchet.memory.errors import RatchetError
+from ratchet.tools.analysis import Analysis
+from ratchet.tools.profile.failures import COMPLAINT, SAME_RELEASE, explain_failure
+from ratchet.tools.profile.replay import Runner
+from ratchet.tools.programs import find_program
+from ratchet.tools.sheets import HEAD_BYTES, Row, read_output, read_sheet
 
-from ..analysis import Analysis
-from ..failures import COMPLAINT, SAME_RELEASE, explain_failure
-from ..programs import find_program
-from ..replay import Runner
-from ..sheets import HEAD_BYTES, Row, read_output, read_sheet
 from .driver import analyse_workload
 from .report import analyse, parse_report
 from .tables import Table

@@ -5,11 +5,11 @@ from pathlib import Path
 from statistics import fmean
 
 from ratchet.memory.errors import RatchetError
+from ratchet.tools.analysis import Analysis, Metric
+from ratchet.tools.profile.findings import too_little
+from ratchet.tools.profile.kernels import hot, listing, tally
+from ratchet.tools.sheets import BLANK, Row, Sheet, key, read_sheet, refuse_rounded
 
-from ..analysis import Analysis, Metric
-from ..findings import too_little
-from ..kernels import hot, listing, tally
-from ..sheets import BLANK, Row, Sheet, key, read_sheet, refuse_rounded
 from .counters import Launch, derive
 from .rules import diagnose
 

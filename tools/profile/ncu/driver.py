@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 
 from ratchet.memory.errors import RatchetError
+from ratchet.tools.analysis import Analysis
+from ratchet.tools.profile.failures import explain_failure
+from ratchet.tools.profile.replay import NoKernels, Replay, Runner
+from ratchet.tools.programs import find_program
+from ratchet.tools.sheets import HEAD_BYTES, read_output
 
-from ..analysis import Analysis
-from ..failures import explain_failure
-from ..programs import find_program
-from ..replay import NoKernels, Replay, Runner
-from ..sheets import HEAD_BYTES, read_output
 from .report import parse_report
 from .rules import SECTIONS
 

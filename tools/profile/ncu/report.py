@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass, field
 
 from ratchet.memory.errors import RatchetError
+from ratchet.tools.analysis import Analysis, Metric
+from ratchet.tools.profile.kernels import listing, tally
+from ratchet.tools.sheets import Row, parse_sheet
 
-from ..analysis import Analysis, Metric
-from ..kernels import listing, tally
-from ..sheets import Row, parse_sheet
 from .rules import Gauges, diagnose
 
 LAUNCH = re.compile(r"\s*(.+?)(?: \([\d, ]+\)x\([\d, ]+\)|, \d{4}-\w+-\d+ [\d:]+), Context \d+.*?(?:CC ([\d.]+))?\s*")

@@ -3,10 +3,9 @@
 import re
 
 from ratchet.memory.diagnosis import Diagnosis, Limiter
-
-from ..analysis import Metric
-from ..findings import SATURATED, Gauge, cite, finding, highest, too_little, too_short
-from ..kernels import NANOSECONDS
+from ratchet.tools.analysis import Metric
+from ratchet.tools.profile.findings import SATURATED, Gauge, cite, finding, highest, too_little, too_short
+from ratchet.tools.profile.kernels import NANOSECONDS
 
 SECTIONS = (
     "SpeedOfLight",

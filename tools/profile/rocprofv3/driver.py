@@ -2,10 +2,11 @@
 
 from statistics import median
 
-from ..analysis import Analysis
-from ..kernels import FRAMEWORK
-from ..programs import offers
-from ..replay import CALLS, WARM_UPS, NoKernels, Replay, measured_calls
+from ratchet.tools.analysis import Analysis
+from ratchet.tools.profile.kernels import FRAMEWORK
+from ratchet.tools.profile.replay import CALLS, WARM_UPS, NoKernels, Replay, measured_calls
+from ratchet.tools.programs import offers
+
 from .reader import Launch, analyse_trace, read, read_trace
 
 

@@ -6,15 +6,15 @@ A library picks among kernels by shape and type, so a sweep can miss the very ke
 from typing import Any
 
 from ratchet.memory.records import Shape, describe_shape
+from ratchet.tools.kernel_names import kernel_names
+from ratchet.tools.rejection import Rejection
+from ratchet.tools.worker.protocol import Case
+from ratchet.tools.workspace import Workspace
+from ratchet.tools.worktree import Worktree
 
-from .judge.integrity import Loaded
-from .judge.oracle import new_seed
-from .judge.worker import Worker
-from .kernel_names import kernel_names
-from .rejection import Rejection
-from .worker.protocol import Case
-from .workspace import Workspace
-from .worktree import Worktree
+from .integrity import Loaded
+from .oracle import new_seed
+from .worker import Worker
 
 
 def check_launches(worker: Worker, tree: Worktree, workspace: Workspace, shapes: list[Shape]) -> None:

@@ -6,16 +6,16 @@ from pathlib import Path
 
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.records import NumericalError, Pair, Samples, Shape, describe_shape
+from ratchet.tools.bench_output import Reading, read_times
+from ratchet.tools.commands import last_lines
+from ratchet.tools.rejection import HarnessError, Rejection
+from ratchet.tools.worktree import Worktree
 
-from .bench_output import Reading, read_times
-from .commands import last_lines
-from .judge.correctness import Examiner
-from .judge.plan import Check, Plan
-from .judge.rig import Resident, Rig
-from .judge.timing import Timer
-from .rejection import HarnessError, Rejection
-from .repository import Repository
-from .worktree import Worktree
+from .correctness import Examiner
+from .plan import Check, Plan
+from .probes import KernelRow, Probes, Sizes
+from .rig import Resident, Rig
+from .timing import Timer
 
 MAX_OUTPUT_CHARACTERS = 16 << 20
 BROKEN = "Ratchet broke this file on purpose: ] ) }\n"
@@ -24,6 +24,7 @@ UNPROTECTED = (
     "no check of what the timed calls computed, no guard bands, no cache flush, no watch on timers or on other "
     "programs, no proof of which kernel ran, and no outside clock. Read each patch, or write a task.py."
 )
+NO_CALL = "a command target has no call that could be profiled"
 RATES = "Its benchmark gives rates, so each time shown is one second divided by the rate."
 
 
@@ -76,11 +77,6 @@ def run_bench(rig: Rig, tree: Worktree) -> list[Reading]:
         raise Rejection("crashed", f"`{bench.command}` gives no times: {error}\n{last_lines(output, 8)}") from None
 
 
-def all_names(repository: Repository, commit: str) -> set[str]:
-    """No call can be traced, so every function counts as used."""
-    return {name for text in repository.editable(commit).values() for name in re.findall(r"\w+", text)}
-
-
 class CommandExaminer(Examiner):
     """The op test is the only check."""
 
@@ -92,6 +88,19 @@ class CommandExaminer(Examiner):
 
     def check_as_timed(self, checker: Resident) -> list[tuple[Check, float]]:
         return []
+
+
+class CommandProbes(Probes):
+    def profile(self, commit: str, shape: int) -> list[KernelRow]:
+        raise Rejection("inconclusive", NO_CALL)
+
+    def names_in_use(self, commit: str) -> set[str]:
+        """No call can be traced, so every function counts as used."""
+        texts = self._rig.workspace.repository.editable(commit).values()
+        return {name for text in texts for name in re.findall(r"\w+", text)}
+
+    def sizes(self, commit: str) -> list[Sizes]:
+        return [{} for _ in self._shapes]
 
 
 class CommandTimer(Timer):
@@ -119,6 +128,9 @@ class CommandTimer(Timer):
             both = f"{_listed(shapes)}, but at first {_listed(self._plan.shapes)}"
             raise Rejection("tampered", f"the benchmark reports {both}. What names a shape must not change.")
         return [seconds for _, seconds in readings]
+
+
+PARTS = (prepare, CommandExaminer, CommandTimer, CommandProbes)
 
 
 def _insist_on_failure(rig: Rig) -> None:

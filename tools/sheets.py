@@ -12,8 +12,10 @@ from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
+from ratchet.memory.encoding import encoding_of
 from ratchet.memory.errors import RatchetError
-from ratchet.tools.commands import COLOUR
+
+from .commands import COLOUR
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 200  # lines: a title, or what the program printed, may stand above it
@@ -44,10 +46,8 @@ def read_output(path: Path, limit: int = -1) -> str:
             data = file.read(limit)
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise RatchetError(f"{path} is truncated or damaged ({error}). Copy the whole file again") from error
-    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        text = data.decode("utf-16", errors="replace")
-    else:
-        text = "" if b"\0" in data[:4096] else data.decode("utf-8-sig", errors="replace")
+    encoding = encoding_of(data)
+    text = "" if encoding != "utf-16" and b"\0" in data[:4096] else data.decode(encoding, errors="replace")
     return COLOUR.sub("", re.sub(r"\r\n?", "\n", text))
 
 

@@ -1,0 +1,57 @@
+"""What a commit's kernel does when it is called. It guides a proposer, and decides no verdict."""
+
+from collections.abc import Callable, Iterable
+from typing import Protocol, TypeVar
+
+from pydantic import BaseModel
+
+from ratchet.tools.worker.protocol import Case
+from ratchet.tools.worktree import Worktree
+
+from .oracle import new_seed
+from .plan import Plan
+from .rig import Rig, blame_candidate
+
+T = TypeVar("T")
+Sizes = dict[str, dict[str, int]]
+"""By function, the values of the expressions that its arguments offer, such as `x.shape[0]`."""
+
+
+class KernelRow(BaseModel):
+    name: str
+    launches: float
+    seconds: float
+
+
+class WithTree(Protocol):
+    def __call__(self, commit: str, work: Callable[[Worktree], T]) -> T: ...
+
+
+class Probes:
+    def __init__(self, rig: Rig, plan: Plan, with_tree: WithTree) -> None:
+        self._rig, self._with_tree, self._shapes = rig, with_tree, range(len(plan.shapes))
+        self._profiles: dict[tuple[str, int], list[KernelRow]] = {}
+        self._names: dict[str, set[str]] = {}
+
+    def profile(self, commit: str, shape: int) -> list[KernelRow]:
+        if (commit, shape) not in self._profiles:
+            self._rig.progress("profiling")
+            (self._profiles[commit, shape],) = self._ask(commit, "profile", list[KernelRow], [shape], alone=True)
+        return self._profiles[commit, shape]
+
+    def names_in_use(self, commit: str) -> set[str]:
+        """The Python functions and Triton kernels that run for any shape."""
+        if commit not in self._names:
+            self._names[commit] = set().union(*self._ask(commit, "trace", list[str], self._shapes))
+        return self._names[commit]
+
+    def sizes(self, commit: str) -> list[Sizes]:
+        """For each shape."""
+        return self._ask(commit, "sizes", Sizes, self._shapes)
+
+    def _ask(self, commit: str, verb: str, kind: type[T], shapes: Iterable[int], *, alone: bool = False) -> list[T]:
+        def run(tree: Worktree) -> list[T]:
+            with self._rig.station.hold(alone=alone), self._rig.worker(tree, blame_candidate) as worker:
+                return [worker.ask(verb, kind, case=Case(shape, new_seed())) for shape in shapes]
+
+        return self._with_tree(commit, run)
