@@ -27,6 +27,7 @@ from tests.scripted_server import ScriptedServer, calls, cut_off, fails, nothing
 from . import stage
 
 CONVERSATIONS = 2
+OUTAGE_REQUESTS = 20
 TOKENS_PER_REPLY = 110
 MAX_GROWTH_PER_ITERATION = 100e3  # bytes of memory; a run does keep each experiment's record
 MAX_DISK_PER_ITERATION = 100e3
@@ -60,6 +61,7 @@ class FaultyModel(ScriptedServer):
         super().__init__()
         self.injected, self.answered, self.invalid = Counter(), 0, 0
         self._rng, self._down_for = rng, 0
+        self._outage = min(OUTAGE_REQUESTS, iterations // 4)
         wins = 1 + iterations // 150
         kinds = [*KERNEL_FAULTS] * (1 + iterations // 100)
         kinds += rng.choices(["wrong", "protected", "no such text"], k=max(0, iterations - len(kinds) - wins))
@@ -87,7 +89,7 @@ class FaultyModel(ScriptedServer):
             return says("It went as the verdict says.")
         if self._faults and self._rng.random() < self._fault_rate:
             self.injected[fault := self._faults.pop()] += 1
-            self._down_for = 20 if fault == "outage" else 0
+            self._down_for = self._outage if fault == "outage" else 0
             return PROVIDER_FAULTS[fault]()
         return self._propose(request)
 
@@ -191,14 +193,12 @@ def check_totals(soak, result, blows):
     reasons = Counter(one["verdict"]["reason"] for one in stage.state(soak.folder)["experiments"])
     charged = (result["usage"]["input_tokens"] + result["usage"]["output_tokens"]) // TOKENS_PER_REPLY
     settled = [sample for sample in soak.memory if soak.memory[0][0] + 10 <= sample[0] < soak.iterations]
-    disk = stage.size(soak.folder)
+    disk, uncharged = stage.size(soak.folder), soak.model.answered - charged
     print(f"Verdicts: {dict(reasons)}. Replies: {soak.model.answered} sent, {charged} charged.")
     print(f"Disk: {disk / 1e6:.1f} MB in the run's folder, and at most {soak.most_scratch / 1e6:.1f} MB of scratch.")
     checks = {
         "a conversation's history was invalid": soak.model.invalid,
-        "more replies went uncharged than were under way": not 0
-        <= soak.model.answered - charged
-        <= CONVERSATIONS * blows,
+        "more replies went uncharged than were under way": not 0 <= uncharged <= CONVERSATIONS * blows,
         "no patch was accepted": not result["accepted"],
         "the disk is not bounded": disk > MAX_DISK_PER_ITERATION * soak.iterations or soak.most_scratch > MAX_SCRATCH,
         "scratch files were left": stage.size(soak.scratch / "tmp"),

@@ -6,6 +6,7 @@ from types import FrameType
 from typing import Any
 
 from torch import Tensor
+from torch.autograd.profiler import profile as profile_cpu  # the other spends seconds importing torch's compiler
 from torch.profiler import ProfilerActivity, profile, record_function
 
 from .hardware import synchronize
@@ -22,9 +23,9 @@ def kernel_table(task: Task, case: Case) -> list[dict[str, Any]]:
     synchronize(task.device)
     on_gpu = task.device == "cuda"
     if not on_gpu:
-        with profile(activities=[ProfilerActivity.CPU]), record_function(OUTSIDE_OPERATORS):
+        with profile_cpu(), record_function(OUTSIDE_OPERATORS):
             task.run(arguments)  # the profiler's own start-up would pass for the kernel's time
-    with profile(activities=[ProfilerActivity.CUDA if on_gpu else ProfilerActivity.CPU]) as profiler:
+    with profile(activities=[ProfilerActivity.CUDA]) if on_gpu else profile_cpu() as profiler:
         for _ in range(CALLS):
             with record_function(OUTSIDE_OPERATORS):
                 task.run(arguments)
