@@ -26,7 +26,7 @@ def ratchet(*arguments):
 def optimised(model, folder):
     """Leaves a copy of the example in `folder`, with the accepted patches applied."""
     shutil.copytree(EXAMPLE, folder)
-    run = ratchet("run", folder, "--model", model)
+    run = ratchet("run", folder, "--model", model, "--cold")
     for patch in run["patches"]:
         subprocess.run(["git", "apply", Path(run["run_dir"], patch)], cwd=folder, check=True)
     interval = run["overall"] and "{:.2f} to {:.2f}".format(*run["overall"]["interval"])

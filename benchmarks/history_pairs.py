@@ -3,8 +3,8 @@
 python benchmarks/history_pairs.py
 
 An evaluation is a candidate that is built and timed. A search has reached the same speedup at its first evaluation
-within 10% of what the judge confirmed for the search without history. Where that search gains nothing, there is no
-speedup to reach, and the pair is left out of the totals.
+that is within 10% of what the judge confirmed for the search without history, or is that very setting. One that never
+does counts all its evaluations, and as not halved. A pair is left out if it gains nothing without history.
 """
 
 import argparse
@@ -75,13 +75,13 @@ def judge_for(station, scratch, pair, which):
 
 
 def tune(judge, history, *, cold):
-    """The experiment, and the speedup at each evaluation before its verdict."""
-    strategy, screen, speedups = Strategy(judge, history, Search(cold=cold)), judge.screen, []
+    """The experiment, and the diff and the speedup of each evaluation before its verdict."""
+    strategy, screen, evaluations = Strategy(judge, history, Search(cold=cold)), judge.screen, []
 
-    def counted(*arguments):
-        speedups.append(0)
-        pairs = screen(*arguments)
-        speedups[-1] = summarise(pairs, judge.plan.shapes, judge.plan.weights).speedup
+    def counted(commit, activity):
+        evaluations.append((diff := judge.repository.diff(judge.incumbent, commit), 0))
+        pairs = screen(commit, activity)
+        evaluations[-1] = (diff, summarise(pairs, judge.plan.shapes, judge.plan.weights).speedup)
         return pairs
 
     tuner = Tuner(judge, strategy.hints)
@@ -95,7 +95,7 @@ def tune(judge, history, *, cold):
         diff=judge.repository.diff(judge.incumbent, tuning.commit),
         verdict=judge.verdict(lambda _: tuning.commit),
     )
-    return experiment, speedups
+    return experiment, evaluations
 
 
 def outcome(experiment):
@@ -103,15 +103,16 @@ def outcome(experiment):
 
 
 def compare(judge, history):
-    """Evaluations to the same speedup, without history and with it. A search that falls short counts all of its own."""
+    """Evaluations to the same speedup without history and with it, and whether history halved them."""
     searches = {"without": tune(judge, history, cold=True), "with": tune(judge, history, cold=False)}
-    goal, counts = SAME * (searches["without"][0].verdict.speedup or 1), []
-    for name, (experiment, speedups) in searches.items():
-        reached = next((count for count, speedup in enumerate(speedups, 1) if speedup >= goal), None)
-        counts.append(reached or len(speedups))
-        place = f"at {reached or 'none'} of {len(speedups)}"
+    goal, counts = searches["without"][0], []
+    for name, (experiment, evaluations) in searches.items():
+        same = (diff == goal.diff or speedup >= SAME * (goal.verdict.speedup or 1) for diff, speedup in evaluations)
+        reached = next((count for count, there in enumerate(same, 1) if there), None)
+        counts.append(reached or len(evaluations))
+        place = f"at {reached or 'none'} of {len(evaluations)}"
         print(f"{judge.target.name}, {name} history: {place}; {outcome(experiment)}", flush=True)
-    return counts if searches["without"][0].verdict.accepted else None
+    return (*counts, bool(reached) and 2 * counts[1] <= counts[0]) if goal.verdict.accepted else None
 
 
 def main():
@@ -131,8 +132,7 @@ def main():
         for pair in pairs:
             with judge_for(station, Path(scratch), pair, "second") as judge:
                 counts += filter(None, [compare(judge, history)])
-    without, with_ = map(sum, zip(*counts, strict=True))
-    halved = sum(2 * warm <= cold for cold, warm in counts)
+    without, with_, halved = map(sum, zip(*counts, strict=True))
     print(f"{with_} evaluations with history, {without} without: {with_ / without:.2f}.")
     print(f"At most half in {halved} of {len(counts)} pairs. {station.hardware.name}, load {os.getloadavg()[1]:.1f}")
 

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from .knobs import Knob, Setting
 
 Measure = Callable[[Setting], float | None]
-"""A setting's speedup: 0 if it fails, and None once no more can be measured."""
+"""A setting's speedup: 0 if it fails, and None once no more can be measured. Asking again costs nothing."""
 
 PATIENCE = 2  # steps without a gain, since one may be noise or a plateau
 CLEARLY_WORSE = 0.9
@@ -46,25 +46,30 @@ def descend(knobs: list[Knob], measure: Measure, margin: float, start: Setting |
 
 
 def explore(knobs: list[Knob], measure: Measure, margin: float, start: Setting, seed: int) -> Setting:
-    """Lets Optuna's TPE move all knobs at once, and descends from its best. Without Optuna, it stays at `start`.
-
-    With the same seed, a search that was cut short asks for the same settings again, and then goes on.
-    """
-    if len(knobs) < 2 or not find_spec("optuna"):
+    """Looks beyond the neighbours of `start`, and descends from the best that it finds there."""
+    ladders = {k: [v for v in k.values if k.declared or v <= REACH * max(k.current, 1) or v == start[k]] for k in knobs}
+    if len(knobs) > 1:
+        tried = _sample(ladders, measure, seed) if find_spec("optuna") else []
+    else:
+        tried = [{knob: value} for knob, values in ladders.items() for value in values]
+    best = max([start, *tried], key=lambda setting: measure(setting) or 0)
+    if (measure(best) or 0) <= (measure(start) or 0) * (1 + margin):
         return start
+    return descend(knobs, measure, margin, best)
+
+
+def _sample(ladders: dict[Knob, list[int]], measure: Measure, seed: int) -> list[Setting]:
+    """Optuna's TPE moves all knobs at once. With the same seed, a search that was cut short asks again and goes on."""
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_EXPLORATIONS)
-    study, scores = optuna.create_study(direction="maximize", sampler=sampler), dict[tuple[int, ...], float]()
-    ladders = [[v for v in k.values if k.declared or v <= REACH * max(k.current, 1) or v == start[k]] for k in knobs]
+    study, tried = optuna.create_study(direction="maximize", sampler=sampler), list[Setting]()
     for _ in range(3 * EXPLORATIONS):  # it repeats itself
         trial = study.ask()
-        values = tuple(one[trial.suggest_int(str(n), 0, len(one) - 1)] for n, one in enumerate(ladders))
-        if len(scores) == EXPLORATIONS or (speedup := measure(dict(zip(knobs, values, strict=True)))) is None:
+        setting = {k: one[trial.suggest_int(str(n), 0, len(one) - 1)] for n, (k, one) in enumerate(ladders.items())}
+        if len(tried) == EXPLORATIONS or (speedup := measure(setting)) is None:
             break
         study.tell(trial, speedup)
-        scores[values] = speedup
-    if max(scores.values(), default=0) <= (measure(start) or 0) * (1 + margin):
-        return start
-    return descend(knobs, measure, margin, dict(zip(knobs, max(scores, key=scores.__getitem__), strict=True)))
+        tried += [] if setting in tried else [setting]
+    return tried

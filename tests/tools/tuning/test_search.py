@@ -43,3 +43,11 @@ def test_exploring_crosses_a_valley_that_stops_the_descent():
 def test_without_optuna_the_descent_stands(monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
     assert explore([A, B], lambda setting: setting[A], 0.01, {A: 16, B: 16}, seed=0) == {A: 16, B: 16}
+
+
+def test_a_lone_knob_crosses_a_valley_too():
+    def speedup(setting):
+        return {16: 1.0, 128: 1.5, 256: 2.0}.get(setting[A], 0.5)
+
+    assert descend([A], speedup, 0.01) == {A: 16}
+    assert explore([A], speedup, 0.01, {A: 16}, seed=0) == {A: 256}
