@@ -82,6 +82,11 @@ def test_a_model_drives_a_run_and_a_replay_repeats_it(command, make_target, serv
     assert "cut off" in server.requests[9]["messages"][-1]["content"]
 
     folder = Path(result["run_dir"])
+    step, total = (
+        [pair["candidate"][0]["calls"] for pair in json.loads((folder / name).read_text())]
+        for name in ("iteration-001/samples.json", "overall-samples.json")
+    )
+    assert 0.8 * max(total) <= min(step), "the total is timed in longer batches than a re-check would be"
     report = (folder / "report.html").read_text()
     assert "<svg" in report and "&lt;b&gt;Four" in report and "<b>Four" not in report
     assert "Make one pass" in (folder / "REPORT.md").read_text()

@@ -73,6 +73,7 @@ class Judge:
         self._timer = timer(rig, self.plan, self._oracle)
         self.probes = probes(rig, self.plan, self.with_tree)
         preflight.calibrate(rig, original, self.plan, self._oracle, self._timer)
+        self._original_seconds = self.plan.seconds
         self.setting = Setting(
             operator=self.target.name,
             languages=self.repository.languages(),
@@ -122,9 +123,16 @@ class Judge:
         self.plan.seconds = [shape.candidate_us / 1e6 for shape in timing.shapes]
 
     def overall(self) -> tuple[Timing, list[Pair]]:
-        """The incumbent against the original, in six pairs that had no part in choosing it."""
+        """The incumbent against the original, in six pairs that had no part in choosing it.
+
+        Batches are sized by the original, as in a re-check: on a CPU, longer ones flatter a short kernel by up to 20%.
+        """
         self.rig.progress("measuring the best against the original")
-        pairs = [pair for _ in range(2) for pair in self._timer.pairs(self.trees.original, self.trees.incumbent, 3)]
+        trees, latest, self.plan.seconds = self.trees, self.plan.seconds, self._original_seconds
+        try:
+            pairs = [pair for _ in range(2) for pair in self._timer.pairs(trees.original, trees.incumbent, 3)]
+        finally:
+            self.plan.seconds = latest
         return self._summarise(pairs), pairs
 
     def take_log(self) -> str:
