@@ -50,7 +50,8 @@ class LocalModel(ScriptedServer):
         """Conversations share their beginning, and reading it again would take most of the time."""
         if cached and self._cached:
             pairs = zip(prompt[:-1], self._cached, strict=False)
-            self._cache.crop(len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))))
+            if stale := len(self._cached) - len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))):
+                self._cache.crop(-stale)
         options = {"max_new_tokens": limit, "do_sample": True, "temperature": 0.6}
         options |= {"past_key_values": self._cache} if cached else {}
         tokens = self._model.generate(torch.tensor([prompt]), **options)[0].tolist()

@@ -83,7 +83,7 @@ def passed_checks(plan: Plan, config: Config) -> list[str]:
     hidden = plan.checks_of("near") + plan.checks_of("far")
     resized = sum(bool(check.case.resized) for check in hidden)
     return [
-        f"{len(plan.shapes)} visible shapes, against {REFERENCES[plan.reference]}",
+        f"{len(plan.shapes)} visible shape{'s' * (len(plan.shapes) > 1)}, against {REFERENCES[plan.reference]}",
         f"{len(hidden) - resized} cases with hidden values, and {resized} with hidden shapes, also as timed calls",
         *([f"The op test: {config.test}"] if config.test else []),
         *(["One of the target's kernels, or one that it adds, launched for every shape"] if config.kernels else []),
