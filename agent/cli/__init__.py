@@ -1,5 +1,6 @@
 """The `ratchet` command. Everything heavy is imported inside a command, so that `--help` is quick."""
 
+import io
 import signal
 import sys
 
@@ -24,6 +25,8 @@ app.add_typer(history.app, name="history")
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as cleanly as on Ctrl-C
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a batch job's locale may be ASCII, and a result must not die of it
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     try:
         app()
     except (RatchetError, OSError) as error:

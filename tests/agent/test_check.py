@@ -6,7 +6,7 @@ import pytest
 
 from ratchet.memory.store import Store
 from tests.agent.runs import command
-from tests.support import commit_all, diff, fingerprint, ratchet
+from tests.support import commit_all, diff, experiment, fingerprint, ratchet
 
 TEST = "assert 'wave' in open('kernel.py').read()\n"
 PATCHES = [
@@ -69,9 +69,15 @@ def test_bad_usage_exits_with_2_and_no_traceback(make_target, arguments, words):
 
 @pytest.mark.parametrize(
     ("module", "absent"),
-    [("cli", {"pydantic", "rich", "jinja2"}), ("commands", {"torch", "litellm", "chromadb", "onnxruntime"})],
+    [("cli", {"pydantic", "rich", "jinja2"}), ("commands.running", {"torch", "litellm", "chromadb", "onnxruntime"})],
 )
 def test_heavy_libraries_are_imported_only_where_needed(module, absent):
     code = f"import sys, ratchet.agent.{module}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert absent.isdisjoint(loaded)
+
+
+def test_any_text_is_printed_under_an_ascii_locale(home):
+    Store(home).add(experiment("Größe \N{MULTIPLICATION SIGN} 2"))
+    done = ratchet("history", "search", PYTHONIOENCODING="ascii")
+    assert "Größe \N{MULTIPLICATION SIGN} 2" in done.stdout

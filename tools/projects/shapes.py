@@ -15,7 +15,8 @@ SWEEP = (128, 256, 512, 1024, 2048, 4096)
 MAX_TABLE_SHAPES = 16  # every one is timed in every pair of processes
 ALIASES = {"rows": ("m", "token", "tokens"), "cols": ("n", "columns"), "m": ("rows",), "n": ("cols", "columns")}
 NOT_SIZES = re.compile(r"cu_num|us|ms|time.*|tflops|bw|err.*|.*id|.*idx|split_?k|ksplit|", re.IGNORECASE)
-NO_ROW = re.compile(r'^(\s*#|"?sep=|```|\x1a).*')
+SPREADSHEET_ERROR = r"(N/A|DIV/0!|[A-Z]+[!?]|#+(?=[,;\t|]))\s*([,;\t|]|$)"  # after its #, which is then no comment's
+NO_ROW = re.compile(rf'^(\s*#(?!{SPREADSHEET_ERROR})|"?sep=|```|\x1a).*')
 TOTAL = re.compile(r"(grand |sub)?(total|sum|average|mean)\b", re.IGNORECASE)
 WHOLE_NUMBER = re.compile(
     r"\+?(\d{1,3}(?:[,_'\s]\d{3})+|\d{1,3}(?:\.(?!000$)\d{3})+|\d+)(?:[.,]00?)?"

@@ -38,6 +38,8 @@ def test_a_table_is_read_however_it_was_saved(table, content):
         ("M,N\n1,2\n1.5,2", "line 3: M is '1.5'"),
         ("M,N\n0,2", "line 2: M is '0'"),
         ("M,N\n1.000,2", "line 2: M is '1.000'"),
+        ("# sizes\nM,N\n1,2\n#DIV/0!,2", "line 4: M is '#DIV/0!'"),
+        ("M,N\n1,2\n#N/A,2", "line 3: M is '#N/A'"),
         ("M,N\n1,4,096", "more values than columns"),
         ("M,rows\n1,2", "both give rows"),
     ],
