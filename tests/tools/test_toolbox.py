@@ -58,7 +58,14 @@ def test_a_failure_says_where_and_by_how_much(call):
 def test_bench_and_profile_describe_the_draft(call):
     call("apply_patch", path="kernel.py", old="= 8", new="= 2")
     assert "rows=64 cols=512: " in (result := call("bench")) and "Promising" in result
-    assert "2x  aten::sin" in call("profile")
+    assert "2x  aten::sin" in (result := call("profile", compare=True))
+    assert "us (the judge)" in result and "Change: Time for a call" in result
+
+
+def test_a_wrong_draft_is_profiled_but_not_set_against_the_judges_clock(call):
+    call("apply_patch", path="kernel.py", old="torch.sin(x) * 2", new="x * 2")
+    assert "us (torch.profiler)" in (result := call("profile", compare=True))
+    assert "Change: Time for a call" not in result
 
 
 def test_tune_keeps_the_fastest_setting_that_is_right(call):

@@ -114,8 +114,15 @@ class Profiling:
             if not proven:
                 raise
             return _no_profile(f"torch.profiler failed: {rejection}")  # a vendor's profiler may yet work
-        judged = judge.plan.seconds[shape] if proven else None
+        judged = judge.plan.seconds[shape] if proven else self._screened_seconds(commit, shape)
         return roofline.analyse(rows, size=judge.plan.sizes[shape], judged=judged, bandwidth=judge.bandwidth)
+
+    def _screened_seconds(self, commit: str, shape: int) -> float | None:
+        """On the incumbent's scale, since a profiler's own clock can read double. None for a draft that is wrong."""
+        try:
+            return self._judge.plan.seconds[shape] / self._judge.bench(commit).shapes[shape].speedup
+        except Rejection:
+            return None
 
     def _by_profiler(
         self, profiler: Profiler, commit: str, shape: int, kernel: str, blocks: Sequence[str]

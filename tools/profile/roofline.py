@@ -49,11 +49,12 @@ def analyse(rows: list[KernelRow], *, size: int, judged: float | None, bandwidth
         diagnosis = finding("memory_bandwidth", summary, *gauges)
     else:
         why = f"the time is {100 / share:.1f} times the memory roofline, and only counters tell why"
-        experiment = "Bench a draft that keeps the loads and stores and drops the arithmetic, or the reverse."
+        experiment = "Profile a draft that keeps the loads and stores and drops the arithmetic, or the reverse."
         diagnosis = too_little(why if share > 0 else "the roofline is unknown", experiment, *gauges)
     blind = [] if seen else ["The time goes to code that torch.profiler cannot see into."]
     diagnosis = diagnosis.amended(
         kernel=seen[0].name if seen else "", regions=listing(kernels) if seen else [], notes=blind
     )
-    metrics = [Metric(name=row.name, value=row.value, unit=row.unit) for row in diagnosis.evidence]
+    # The clock names their table, so that a comparison never sets one clock against the other.
+    metrics = [Metric(name=row.name, value=row.value, unit=row.unit, table=clock) for row in diagnosis.evidence]
     return Analysis(kind="torch.profiler", diagnosis=diagnosis, kernels=kernels, metrics=metrics)

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from ratchet.tools.analysis import Analysis
-from ratchet.tools.judge.explain import per_shape
+from ratchet.tools.judge.explain import per_shape, ratio
 from ratchet.tools.judge.rule import LATENCY_FLOOR, SHAPE_FLOOR, regressed
 from ratchet.tools.profile.comparison import compare
 from ratchet.tools.profile.compute.rules import Block
@@ -42,7 +42,7 @@ def bench(attempt: Attempt, arguments: Arguments) -> str:
     else:
         advice = "Promising: check the hidden cases with run_op_test, then submit."
     title = "Incumbent -> draft, per call, in one pair of processes (another pair may differ a little more):"
-    return f"{title}\n{per_shape(timing)}\nOverall {timing.speedup:.3f}x. {advice}"
+    return f"{title}\n{per_shape(timing)}\nOverall {ratio(timing.speedup, timing.interval)}. {advice}"
 
 
 class Profile(Arguments):
@@ -99,6 +99,6 @@ def tune(attempt: Attempt, arguments: Tune) -> str:
     if tuning.timing:
         result = f"The draft now has {tuning.changes}, and passes the checks. Timed again:\n{per_shape(tuning.timing)}"
     else:
-        result = "No setting was clearly better on all shapes, so the draft is unchanged."
+        result = f"No setting beat the draft by {tuner.margin:.1%} in two timings, so the draft is unchanged."
     more = [] if tuning.exhausted else ["The trials ran out; calling again continues the search."]
     return "\n".join(["Speedups over the incumbent:", *tuning.trials, result, *more])

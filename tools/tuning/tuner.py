@@ -54,18 +54,19 @@ class Tuner:
         self._screenings[screening_key(self._judge, commit)] = []
 
     @property
-    def _margin(self) -> float:
+    def margin(self) -> float:
+        """A smaller gain is taken for noise."""
         return max(self._judge.target.config.min_gain, min(self._judge.plan.detectable_gain / 2, MAX_MARGIN))
 
     def _for_all_shapes(self, search: Trials, tuning: Tuning) -> None:
-        to_beat = (search.measure({}) or 0) * (1 + self._margin)
+        to_beat = (search.measure({}) or 0) * (1 + self.margin)
         hints = [_as_setting(hint, tuning.knobs) for hint in self._hints()] if tuning.knobs else []
         while True:
             better = [hint for hint in hints if (search.measure(hint) or 0) > to_beat]
             start = max(better, key=lambda hint: search.measure(hint) or 0, default=None)
-            best = descend(tuning.knobs, search.measure, self._margin, start)
+            best = descend(tuning.knobs, search.measure, self.margin, start)
             if not (rewrite(search.files, best) or search.ran_out):
-                best = explore(tuning.knobs, search.measure, self._margin, best, seed=sum(best.values()))
+                best = explore(tuning.knobs, search.measure, self.margin, best, seed=sum(best.values()))
             if not (changes := rewrite(search.files, best)):
                 return
             if confirmed := search.confirm(changes, describe(best), to_beat, best):
@@ -74,7 +75,7 @@ class Tuner:
 
     def _by_shape(self, search: Trials, tuning: Tuning) -> None:
         """It costs trials only where some setting has clearly won on some shape."""
-        plan, margin = self._judge.plan, self._margin
+        plan, margin = self._judge.plan, self.margin
         if not ((overall := search.measure({})) and (swept := swept_key(plan.shapes))):
             return
         (key, sizes), (_, now) = swept, search.measured[0]
