@@ -18,7 +18,7 @@ demo: install
 		$(if $(API_BASE),--api-base "$(API_BASE)")
 
 test: lint
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check
@@ -34,7 +34,7 @@ install: .venv/.ratchet
 # What torch needs differs by platform, so pip resolves that part.
 .venv/.dependencies: requirements.lock
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(PIP) --no-deps --no-compile --requirement requirements.lock
+	xargs -a requirements.lock -P 0 -n 50 $(PIP) --no-deps --no-compile
 	$(PIP) --no-compile $(TORCH)
 	$(BIN)/python -c "import torch"
 	touch $@

@@ -20,9 +20,12 @@ def main(home: Path) -> None:
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever a library prints must not pass for a reply
     try:
+        from .embedding import Embedder
+
+        embedder = Embedder()  # without it, Chroma's slow import can be saved
         from .vectors import Vectors
 
-        vectors = Vectors(home)
+        vectors = Vectors(home, embedder)
     except Exception as error:
         reason = str(error) if isinstance(error, RatchetError) else f"{type(error).__name__}: {error}"
         print(Reply(unavailable=reason).model_dump_json(), file=replies)

@@ -27,8 +27,8 @@ JITTER = 0.001  # equal vectors trap a search: with 600 copies each of five, two
 class Vectors:
     """A collection's metadata names the last entry that it took in."""
 
-    def __init__(self, home: Path) -> None:
-        self._store, self._chroma, self._embedder = Store(home), open_chroma(home), Embedder()
+    def __init__(self, home: Path, embedder: Embedder) -> None:
+        self._store, self._chroma, self._embedder = Store(home), open_chroma(home), embedder
         self._name = f"ratchet-{self._store.identity}-{self._embedder.name}"
         self._lock = FileLock(home / "index.lock")
         self._probed = False
