@@ -59,7 +59,7 @@ def write_jsonl(experiments: Iterable[Experiment], file: TextIO) -> None:
 def write_csv(experiments: Iterable[Experiment], file: TextIO) -> None:
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(COLUMNS)
-    writer.writerows([_cell(column(experiment)) for column in COLUMNS.values()] for experiment in experiments)
+    writer.writerows([as_cell(column(experiment)) for column in COLUMNS.values()] for experiment in experiments)
 
 
 def import_file(store: Store, path: Path) -> tuple[int, int]:
@@ -79,7 +79,8 @@ def import_file(store: Store, path: Path) -> tuple[int, int]:
     return added, total
 
 
-def _cell(value: str | float | None) -> str | float | None:
+def as_cell(value: object) -> object:
+    """Marks text that a spreadsheet would not keep as text."""
     return f"'{value}" if isinstance(value, str) and NOT_TEXT.match(value) else value
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ratchet.agent.view import harmless
 from ratchet.memory.errors import RatchetError
+from ratchet.memory.exchange import as_cell
 from ratchet.memory.history import default_home
 from ratchet.memory.records import describe_shape
 from ratchet.memory.tuning import VERSION, Row, TuningTable, best_rows
@@ -32,7 +33,7 @@ def show(path: Path | None, *, as_csv: bool, as_json: bool) -> int:
 
 
 def _as_csv(records: list[dict[str, object]]) -> str:
-    def cell(value: object) -> object:
+    def flat(value: object) -> object:
         if isinstance(value, dict):
             return "; ".join(f"{name}={item}" for name, item in value.items())
         return "; ".join(map(str, value)) if isinstance(value, list) else value
@@ -40,7 +41,7 @@ def _as_csv(records: list[dict[str, object]]) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, ["version", *Row.model_fields], lineterminator="\n")
     writer.writeheader()
-    writer.writerows({name: cell(value) for name, value in record.items()} for record in records)
+    writer.writerows({name: as_cell(flat(value)) for name, value in record.items()} for record in records)
     return text.getvalue()
 
 

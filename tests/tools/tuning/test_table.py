@@ -107,6 +107,16 @@ def test_a_table_that_cannot_be_used_is_explained(home):
         table.measurements()
 
 
+def test_the_csv_keeps_text_as_text_in_a_spreadsheet(home, capsys):
+    TuningTable(home).add(
+        [measured(8, 2.5, operator="=1+1", source_hash="0123456789012e45", target=str(home / "gone"))]
+    )
+    show(None, as_csv=True, as_json=False)
+    (row,) = csv.DictReader(io.StringIO(capsys.readouterr().out))
+    assert (row["operator"], row["source_hash"]) == ("'=1+1", "'0123456789012e45")
+    assert (row["us"], row["samples_us"], row["knobs"]) == ("2.5", "'2.5", "BLOCK=8")
+
+
 def test_a_further_range_must_earn_the_margin():
     settings = [("a", [1.0, 1.0, 1.0, 1.0]), ("b", [2.0, 1.5, 0.5, 0.5]), ("c", [0.5, 0.5, 0.5, 1.02])]
     assert split([1, 2, 4, 8], [1] * 4, settings, 0.01) == [Range(2, "b"), Range(8, "a")]
