@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Literal
 
+from ratchet.agent.settings import TUNER, is_language_model
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.history import default_home
 from ratchet.memory.records import Record
@@ -147,8 +148,8 @@ def _sandbox(python: Path, extra: Mapping[str, str]) -> Check:
 
 def _model() -> Check:
     """No request is sent, and no key is shown."""
-    model, server = os.environ.get("RATCHET_MODEL") or "tuner", os.environ.get("RATCHET_API_BASE")
-    if model == "tuner" or model.startswith("replay:"):
+    model, server = os.environ.get("RATCHET_MODEL") or TUNER, os.environ.get("RATCHET_API_BASE")
+    if not is_language_model(model):
         mend = "for a model, set RATCHET_MODEL or --model to a litellm name, such as anthropic/NAME, and its key"
         return _check("model", False, f"none, so runs use the {model.partition(':')[0]}", mend)
     if not importlib.util.find_spec("litellm"):

@@ -8,7 +8,14 @@ from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, ValidationEr
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.records import Record, Usage
 
+TUNER, REPLAY = "tuner", "replay:"
+MODEL_SECONDS = 600
+
 Price = Annotated[float, Field(ge=0)]
+
+
+def is_language_model(name: str) -> bool:
+    return name != TUNER and not name.startswith(REPLAY)
 
 
 class Settings(Record):
@@ -17,11 +24,11 @@ class Settings(Record):
     model_config = ConfigDict(allow_inf_nan=False)
 
     version: Literal[1] = 1
-    model: str = "tuner"
+    model: str = TUNER
     api_base: str | None = None
     fallback_model: str | None = None
     fallback_api_base: str | None = None
-    model_timeout: PositiveFloat = 600
+    model_timeout: PositiveFloat = MODEL_SECONDS
     input_price: Price | None = None
     output_price: Price | None = None
     """US dollars for a million tokens."""

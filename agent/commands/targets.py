@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ratchet.agent.drafting import draft_task, preflight
 from ratchet.agent.proposers.provider import Provider
+from ratchet.agent.settings import MODEL_SECONDS, is_language_model
 from ratchet.agent.view import View
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.records import describe_shape
@@ -15,8 +16,6 @@ from ratchet.tools.projects.registry import derive
 from ratchet.tools.projects.shapes import ShapeRequest, parse_shape
 from ratchet.tools.projects.writing import check_free, write_target
 from ratchet.tools.target import can_import, default_python
-
-MODEL_SECONDS = 600
 
 
 def parse_request(
@@ -50,7 +49,7 @@ def init(
         if "task.py" in blueprint.files:
             write_target(blueprint, folder)
             lines = preflight(folder, device, view.progress) if check else []
-        elif model and model != "tuner" and not model.startswith("replay:"):
+        elif model and is_language_model(model):
             provider = Provider(model, api_base=api_base, timeout=MODEL_SECONDS)
             lines = draft_task(blueprint, folder, provider, device, view.progress)
         else:

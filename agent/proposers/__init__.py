@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ratchet.agent.iteration import Proposer
-from ratchet.agent.settings import Settings
+from ratchet.agent.settings import REPLAY, TUNER, Settings
 
 from .failover import Failover
 from .model import ModelProposer
@@ -12,8 +12,8 @@ from .tuner import TunerProposer
 
 
 def make_proposer(settings: Settings) -> Proposer:
-    if settings.model == "tuner":
+    if settings.model == TUNER:
         return TunerProposer()
-    if settings.model.startswith("replay:"):
-        return ReplayProposer(Path(settings.model.removeprefix("replay:")).expanduser())
+    if settings.model.startswith(REPLAY):
+        return ReplayProposer(Path(settings.model.removeprefix(REPLAY)).expanduser())
     return ModelProposer(Failover(settings), settings.max_calls)
