@@ -60,6 +60,7 @@ def test_bench_and_profile_describe_the_draft(call):
     assert "rows=64 cols=512: " in (result := call("bench")) and "Promising" in result
     assert "2x  aten::sin" in (result := call("profile", compare=True))
     assert "us (the judge)" in result and "Change: Time for a call" in result
+    assert call("profile", compare=True) == result, "an unchanged draft was timed again"
 
 
 def test_a_wrong_draft_is_profiled_but_not_set_against_the_judges_clock(call):

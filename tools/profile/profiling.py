@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from ratchet.memory.diagnosis import Diagnosis
 from ratchet.memory.errors import RatchetError
-from ratchet.memory.records import CrossCheck, ShapeTiming, Verdict, describe_shape
+from ratchet.memory.records import CrossCheck, ShapeTiming, Timing, Verdict, describe_shape
 from ratchet.tools.analysis import Analysis
 from ratchet.tools.judge.command_targets import NO_CALL
 from ratchet.tools.judge.judge import Judge
@@ -42,6 +42,7 @@ class Profiling:
         if self._choice not in (None, *NAMES):
             raise RatchetError(f"{CHOICE} is {self._choice}; use one of {', '.join(NAMES)}")
         self._results: dict[tuple[object, ...], Analysis | RatchetError] = {}
+        self._screenings: dict[tuple[str, str], Timing] = {}
         self._useless: dict[str, RatchetError] = {}
         """Profilers that saw no kernel of a CPU target, and are not run on it again."""
 
@@ -119,10 +120,13 @@ class Profiling:
 
     def _screened_seconds(self, commit: str, shape: int) -> float | None:
         """On the incumbent's scale, since a profiler's own clock can read double. None for a draft that is wrong."""
-        try:
-            return self._judge.plan.seconds[shape] / self._judge.bench(commit).shapes[shape].speedup
-        except Rejection:
-            return None
+        judge = self._judge
+        if (key := (judge.incumbent, commit)) not in self._screenings:
+            try:
+                self._screenings[key] = judge.bench(commit)
+            except Rejection:
+                return None
+        return judge.plan.seconds[shape] / self._screenings[key].shapes[shape].speedup
 
     def _by_profiler(
         self, profiler: Profiler, commit: str, shape: int, kernel: str, blocks: Sequence[str]
