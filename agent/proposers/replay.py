@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, PositiveInt, ValidationError
 
 from ratchet.agent.iteration import Exhausted, Iteration
+from ratchet.agent.settings import REPLAY
 from ratchet.memory.errors import RatchetError
 from ratchet.tools.target import read_text
 from ratchet.tools.toolbox import find_tool
@@ -25,7 +26,7 @@ class RecordedCall(BaseModel):
 class ReplayProposer:
     def __init__(self, path: Path) -> None:
         file = path / RECORDING_NAME if path.is_dir() else path
-        self.name = f"replay:{path.name}"
+        self.name = REPLAY + path.name
         self._iterations: dict[int, list[RecordedCall]] = {}
         for number, line in enumerate(read_text(file).split("\n"), 1):
             if line.strip():

@@ -1,10 +1,11 @@
 """Proposes whatever the `tune` tool finds. It needs no model and no key."""
 
 from ratchet.agent.iteration import Exhausted, Iteration
+from ratchet.agent.settings import TUNER
 
 
 class TunerProposer:
-    name = "tuner"
+    name = TUNER
 
     def propose(self, iteration: Iteration) -> None:
         while True:
