@@ -73,7 +73,7 @@ class Judge:
         self._timer = timer(rig, self.plan, self._oracle)
         self.probes = probes(rig, self.plan, self.with_tree)
         preflight.calibrate(rig, original, self.plan, self._oracle, self._timer)
-        self._original_seconds = self.plan.seconds
+        self._first_timer = self._timer.frozen()
         self.setting = Setting(
             operator=self.target.name,
             languages=self.repository.languages(),
@@ -128,11 +128,8 @@ class Judge:
         Batches are sized by the original, as in a re-check: on a CPU, longer ones flatter a short kernel by up to 20%.
         """
         self.rig.progress("measuring the best against the original")
-        trees, latest, self.plan.seconds = self.trees, self.plan.seconds, self._original_seconds
-        try:
-            pairs = [pair for _ in range(2) for pair in self._timer.pairs(trees.original, trees.incumbent, 3)]
-        finally:
-            self.plan.seconds = latest
+        original, best = self.trees.original, self.trees.incumbent
+        pairs = [pair for _ in range(2) for pair in self._first_timer.pairs(original, best, 3)]
         return self._summarise(pairs), pairs
 
     def take_log(self) -> str:

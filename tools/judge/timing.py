@@ -4,6 +4,8 @@ import random
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from copy import copy
+from typing import Self
 
 from ratchet.memory.records import Pair
 from ratchet.tools.rejection import Rejection
@@ -28,6 +30,12 @@ class Timer:
     def __init__(self, rig: Rig, plan: Plan, oracle: Oracle) -> None:
         self._rig, self._plan, self._oracle = rig, plan, oracle
         self._canary = Canary(oracle) if rig.device == "cuda" else None
+
+    def frozen(self) -> Self:
+        """A timer that keeps the present batch sizes, whatever is promoted later."""
+        twin = copy(self)
+        twin._plan = copy(self._plan)
+        return twin
 
     def pairs(self, incumbent: Worktree, candidate: Worktree, count: int) -> list[Pair]:
         """Each process keeps its own offset, so only a new pair of processes is a new observation."""
