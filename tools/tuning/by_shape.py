@@ -52,7 +52,7 @@ def split(sizes: list[int], weights: list[float], measured: Measured, margin: fl
 
 def describe_ranges(key: str, ranges: list[Range]) -> str:
     differing = [knob for knob in ranges[0].setting if {one.setting[knob] for one in ranges} != {knob.current}]
-    *firsts, last = (" ".join(f"{knob.name}={one.setting[knob]}" for knob in differing) for one in ranges)
+    *firsts, last = (" ".join(f"{knob.label}={one.setting[knob]}" for knob in differing) for one in ranges)
     bounded = [f"{setting} up to {key}={one.upto}" for setting, one in zip(firsts, ranges, strict=False)]
     return ", ".join([*bounded, f"and {last} beyond"])
 

@@ -39,6 +39,12 @@ class Knob:
     values: tuple[int, ...]
     sites: tuple[Site, ...]
     declared: bool
+    number: int = 1
+    """Among the knobs of its name."""
+
+    @property
+    def label(self) -> str:
+        return self.name if self.number == 1 else f"{self.name}#{self.number}"
 
 
 Setting = dict[Knob, int]
@@ -59,16 +65,11 @@ def find_knobs(
         for site in sites:
             if text.count("\n", 0, site.start) + 1 not in skipped:
                 groups.setdefault((site.name, site.value), []).append(site)
-    knobs = [
-        Knob(
-            name,
-            value,
-            tuple(sorted({value, *declared.get(name, _ladder(name, value))})),
-            tuple(sites),
-            name in declared,
-        )
-        for (name, value), sites in groups.items()
-    ]
+    knobs: list[Knob] = []
+    for (name, value), sites in groups.items():
+        values = tuple(sorted({value, *declared.get(name, _ladder(name, value))}))
+        number = 1 + sum(knob.name == name for knob in knobs)
+        knobs.append(Knob(name, value, values, tuple(sites), name in declared, number))
     return sorted(knobs, key=lambda knob: (not knob.declared, not TUNABLE.search(knob.name)))
 
 

@@ -35,12 +35,7 @@ def source_hash(files: Mapping[str, str], knobs: Collection[str], config: Config
 
 
 def labelled(knobs: list[Knob], setting: Setting) -> dict[str, int]:
-    """A second knob of the same name is `name#2`."""
-    values: dict[str, int] = {}
-    for position, knob in enumerate(knobs):
-        number = 1 + [other.name for other in knobs[:position]].count(knob.name)
-        values[knob.name if number == 1 else f"{knob.name}#{number}"] = setting.get(knob, knob.current)
-    return values
+    return {knob.label: setting.get(knob, knob.current) for knob in knobs}
 
 
 class Recorder:

@@ -21,7 +21,7 @@ def screening_key(judge: Judge, commit: str) -> tuple[str, str]:
 
 
 def describe(setting: Setting) -> str:
-    changes = [f"{knob.name}={value}" for knob, value in setting.items() if value != knob.current]
+    changes = [f"{knob.label}={value}" for knob, value in setting.items() if value != knob.current]
     return " ".join(changes) or "the draft as it is"
 
 

@@ -1,6 +1,8 @@
 import ast
 
+from ratchet.tools.tuning.by_shape import Range, describe_ranges
 from ratchet.tools.tuning.knobs import find_knobs, rewrite
+from ratchet.tools.tuning.trials import describe
 
 CPP = """\
 #define TILE 16  // rows
@@ -66,3 +68,13 @@ def test_a_missing_launch_option_is_written_in_the_calls_own_style():
 
 def test_windows_line_endings_hide_no_knob():
     assert set(found({"k.py": "\ufeff" + TRITON.replace("\n", "\r\n")})) == set(found({"k.py": TRITON}))
+
+
+def test_knobs_of_one_name_are_told_apart():
+    knobs = found({"k.py": TRITON})
+    setting = {knobs["num_stages", 2]: 5, knobs["num_stages", 3]: 4}
+    assert describe(setting) == "num_stages=5 num_stages#2=4"
+    ranges = [Range(8, setting), Range(64, dict.fromkeys(setting, 1))]
+    assert (
+        describe_ranges("m", ranges) == "num_stages=5 num_stages#2=4 up to m=8, and num_stages=1 num_stages#2=1 beyond"
+    )
