@@ -43,7 +43,6 @@ from ratchet.tools.verdicts import Verdicts
 
 AITER = ["aiter_rms_norm", "aiter_layer_norm", "aiter_topk"]
 KERNELBENCH = [*(f"level1_{number}" for number in (23, 36, 40, 88, 89, 95)), "level2_12", "level2_76"]
-TUNER_ITERATIONS = 3
 COLUMNS = "Target | Original | Result | Eager | torch.compile | Roofline | Over the original | Over the faster of torch"
 STARTED = time.monotonic()
 
@@ -116,10 +115,10 @@ def make_target(name: str, options: argparse.Namespace, folder: Path) -> None:
     write_target(blueprint, folder)
 
 
-def optimise(judge: Judge, history: History, proposer: Any, result: Result) -> None:
+def optimise(judge: Judge, history: History, proposer: Any, result: Result, iterations: int) -> None:
     tuner, profiling, wins = Tuner(judge), Profiling(judge), []
     with suppress(Exhausted):
-        for number in range(1, TUNER_ITERATIONS + 1) if result.proposer == "tuner" else itertools.count(1):
+        for number in range(1, iterations + 1) if result.proposer == "tuner" else itertools.count(1):
             attempt = Attempt(judge, tuner, history, "suite", profiling, Verdicts(judge, history, recall=False))
             proposer.propose(Turn(number, attempt))
             verdict = attempt.outcome.verdict
@@ -144,7 +143,7 @@ def measure(name: str, proposer: str, station: Station, options: argparse.Namesp
             source = ReplayProposer(file)
         with judge_at(station, target) as judge, closing(History(scratch / "home", say)) as history:
             result.preflight = describe_plan(judge.plan, judge.hardware)
-            optimise(judge, history, source, result)
+            optimise(judge, history, source, result, options.iterations)
             result.baselines = measure_baselines(judge, ["eager", "compiled", "roofline"])
             say("\n  ".join(result.preflight + result.baselines[0].notes))
     except (RatchetError, Rejection) as error:
@@ -175,6 +174,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", help="aiter_OP or levelN_NUMBER, also beyond the usual ones")
     parser.add_argument("--no-tuner", action="store_true")
     parser.add_argument("--no-model", action="store_true")
+    parser.add_argument("--iterations", type=int, default=3, help="the most that the tuner gets for a target")
     parser.add_argument("--no-op-test", action="store_true", help="leave out aiter's own tests, which need pytest")
     parser.add_argument("--shape", action="append", default=[], help="other sizes, for trying this script on a CPU")
     parser.add_argument("--device")
