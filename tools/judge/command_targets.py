@@ -12,9 +12,10 @@ from ratchet.tools.rejection import HarnessError, Rejection
 from ratchet.tools.worktree import Worktree
 
 from .correctness import Examiner
-from .plan import Check, Plan
+from .plan import Plan
 from .probes import KernelRow, Probes, Sizes
 from .rig import Resident, Rig
+from .slowdowns import Timed
 from .timing import Timer
 
 MAX_OUTPUT_CHARACTERS = 16 << 20
@@ -86,7 +87,7 @@ class CommandExaminer(Examiner):
     def check_far(self, checker: Resident) -> list[str]:
         return [UNPROTECTED]
 
-    def check_as_timed(self, checker: Resident) -> list[tuple[Check, float]]:
+    def check_as_timed(self, checker: Resident) -> Timed:
         return []
 
 

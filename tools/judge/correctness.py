@@ -14,6 +14,7 @@ from .integrity import REUSES_OUTPUTS, check_conduct, check_provenance, reuses_o
 from .oracle import Oracle, new_seed
 from .plan import Check, Plan
 from .rig import Resident, Rig, blame_candidate
+from .slowdowns import Timed
 from .worker import Worker
 
 NUMBER = re.compile(r"(?<!line )(?<!signal )(?<![\w.])\d[\d.]*")
@@ -67,11 +68,10 @@ class Examiner:
             return [f"Unlike the original, it fails {failure.check.description}: it assumes contiguous memory."]
         return []
 
-    def check_as_timed(self, checker: Resident) -> list[tuple[Check, float]]:
+    def check_as_timed(self, checker: Resident) -> Timed:
         """The hidden cases again, made as timed calls are, since a kernel can tell the two ways apart.
 
         A case that the original fails in this way, by not being capturable there for one, does not count.
-        Returns each case's seconds.
         """
         self._rig.progress("checking the hidden cases as timed calls")
         checks = self._plan.checks_of("near") + self._plan.checks_of("far")
@@ -79,9 +79,17 @@ class Examiner:
             try:
                 return self._run_as_timed(checker, checks)
             except CheckFailed as failure:
-                if self._original_passes(failure.check):
+                if self.time_cases(self._original, [failure.check]):
                     raise
                 checks.remove(failure.check)
+
+    def time_cases(self, tree: Worktree, checks: list[Check]) -> Timed:
+        """For a tree that is not on trial: if it fails a case, there are no times."""
+        try:
+            with closing(Resident(self._rig, tree, blame_candidate)) as resident:
+                return self._run_as_timed(resident, checks)
+        except CheckFailed:
+            return []
 
     def _run(self, worker: Worker, checks: list[Check]) -> NumericalError:
         worst = NumericalError()
@@ -92,7 +100,7 @@ class Examiner:
                 raise CheckFailed(check, cause, survived=worker.alive) from None
         return worst
 
-    def _run_as_timed(self, checker: Resident, checks: list[Check]) -> list[tuple[Check, float]]:
+    def _run_as_timed(self, checker: Resident, checks: list[Check]) -> Timed:
         seconds, prepared = [], None
         with self._using(checker) as worker:
             for check, case in _seeded(checks):
@@ -107,13 +115,6 @@ class Examiner:
                 except Rejection as cause:
                     raise CheckFailed(check, cause, survived=worker.alive, how=", called as for timing") from None
         return seconds
-
-    def _original_passes(self, check: Check) -> bool:
-        try:
-            with closing(Resident(self._rig, self._original, blame_candidate)) as original:
-                return bool(self._run_as_timed(original, [check]))
-        except CheckFailed:
-            return False
 
     @contextmanager
     def _using(self, checker: Resident) -> Iterator[Worker]:

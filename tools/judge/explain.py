@@ -4,12 +4,9 @@ from ratchet.memory.records import Hardware, Interval, Reason, Timing, describe_
 from ratchet.tools.target import Config
 
 from . import rule
-from .plan import Check, Plan
+from .plan import Plan
 
 REFERENCES = {"fp64": "the reference in fp64", "native": "the reference", "original": "the original"}
-HIDDEN_SLOWDOWN = 2.5
-SMALL_KEY = 8  # below this, a neighbouring size is a problem of quite another size
-LONE_CALL_US = {"graph": 10, "events": 100, "wall": 100}  # what a batch of one call costs beyond the call
 UNEVEN = 1.5
 ROOFLINE_SLACK = 1.25  # reads run faster than writes, and the last outputs stay in the cache
 
@@ -52,9 +49,7 @@ def explain(reason: Reason, timing: Timing, min_gain: float) -> str:
     return f"{overall}, {by_shape(timing)}; the interval must lie above {1 + min_gain:g}"
 
 
-def warnings(
-    timing: Timing, plan: Plan, hidden_seconds: list[tuple[Check, float]], bandwidth: float | None
-) -> list[str]:
+def warnings(timing: Timing, plan: Plan, bandwidth: float | None) -> list[str]:
     """What a reviewer should look at, though it decides nothing."""
     found = []
     for row, size in zip(timing.shapes, plan.sizes, strict=True):
@@ -62,13 +57,6 @@ def warnings(
         if bandwidth and rate / row.speedup <= ROOFLINE_SLACK * bandwidth < rate:
             rates = f"{rate / 1e9:.0f} GB/s, and this device copies {bandwidth / 1e9:.0f} GB/s"
             found.append(f"Beyond the roofline at {describe_shape(row.shape)}: its arguments and outputs make {rates}.")
-    for check, seconds in hidden_seconds:
-        if check.stage == "near" and check.case.resized and min(check.case.resized.values()) > SMALL_KEY:
-            usual = timing.shapes[check.case.shape].incumbent_us
-            if 1e6 * seconds > HIDDEN_SLOWDOWN * usual + LONE_CALL_US[plan.clock]:
-                times = f"{1e6 * seconds:.0f} us, and the incumbent takes {usual:.0f} us on the visible one"
-                found.append(f"Slow {check.description}: {times}.")
-                break
     if timing.total_speedup < timing.speedup / UNEVEN:
         found.append(f"Some calls stall: by total time, the speedup is only {timing.total_speedup:.3f}x.")
     if timing.latency_speedup < rule.LATENCY_FLOOR:

@@ -4,7 +4,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,6 +22,7 @@ from .explain import explain, passed_checks, warnings
 from .oracle import Oracle
 from .probes import Probes
 from .rig import Resident, Rig, blame_candidate, blame_incumbent
+from .slowdowns import slowdown_warnings
 from .station import Progress, Station, open_station
 from .timing import Timer
 from .trees import Trees
@@ -149,8 +150,11 @@ class Judge:
         if rule.is_promising(self._summarise(pairs), min_gain):
             advice = self._examiner.check_far(checker)
             reason, pairs = self._confirm(checker.tree)
-        hidden_seconds = self._examiner.check_as_timed(checker) if reason == "faster" else []
         timing = self._summarise(pairs)
+        if reason == "faster":
+            timed = self._examiner.check_as_timed(checker)
+            time_incumbent = partial(self._examiner.time_cases, self.trees.incumbent)
+            advice += slowdown_warnings(timed, timing, self.plan.clock, time_incumbent)
         bandwidth = self.bandwidth if self.hardware.device == "cuda" else None  # a CPU's caches are not flushed
         return Verdict(
             reason=reason,
@@ -160,7 +164,7 @@ class Judge:
             error=error if self.plan.checks else None,
             original_error=self.plan.original_error if self.plan.checks else None,
             checks=passed_checks(self.plan, self.target.config) if reason == "faster" else [],
-            warnings=advice + warnings(timing, self.plan, hidden_seconds, bandwidth),
+            warnings=advice + warnings(timing, self.plan, bandwidth),
         )
 
     def _check_first(self, checker: Resident) -> NumericalError:

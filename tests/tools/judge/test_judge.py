@@ -71,6 +71,13 @@ def test_the_reviewer_is_warned_of_what_the_task_does_not_demand(judge):
     assert any(warning.startswith("Slow on a hidden shape") for warning in verdict.warnings)
 
 
+def test_a_patch_is_not_blamed_for_a_shape_on_which_the_incumbent_is_as_slow(station, make_target):
+    slow = FILES["kernel.py"].replace(RETURN, "    if x.shape[1] % 2: import time; time.sleep(0.05)\n" + RETURN)
+    with judge_at(station, load_target(make_target({"kernel.py": slow}))) as judge:
+        verdict = judged(judge, "= 8", "= 1")
+    assert verdict.accepted and not [warning for warning in verdict.warnings if "cols is odd" in warning]
+
+
 def test_nothing_is_accepted_under_tritons_interpreter(station, make_target):
     task = TASK + "import sys\nsys.modules['triton.runtime.interpreter'] = torch\n"
     with judge_at(station, load_target(make_target({"task.py": task}))) as interpreted:
