@@ -210,7 +210,7 @@ class PlanBuilder:
                 others.append(self._ask("survey", ShapeSurvey, case=Case(index, new_seed())))
         return [name for name in constants if all(name in other.constants for other in others)]
 
-    def _try_original(self, check: PlannedCheck, reference: Reference) -> OriginalOutcome:
+    def _try_original(self, check: PlannedCheck, reference: Reference, *, explain: bool = False) -> OriginalOutcome:
         return self._ask(
             "qualify",
             OriginalOutcome,
@@ -218,6 +218,7 @@ class PlanBuilder:
             reference=reference,
             tolerance=self._target.config.tolerance,
             probe=check.stage == "visible",
+            explain=explain,
         )
 
     def _ask(self, verb: str, kind: type[T], **arguments: object) -> T:

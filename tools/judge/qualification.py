@@ -1,8 +1,8 @@
 """Sorts the hidden checks into those that the original passes, which count, and those that are dropped."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import combinations
+from typing import Protocol
 
 from ratchet.tools.execution.launcher import OutOfMemory
 from ratchet.tools.worker.protocol import Fault
@@ -15,10 +15,15 @@ MAX_FAULT_CHARACTERS = 120
 MAX_ARGUMENTS_TRIED_ALONE = 5
 BEYOND_PADDING = ("distant", "transposed", "permuted", "strided")  # these need more of a kernel than padded rows do
 
-TryOriginal = Callable[[PlannedCheck], OriginalOutcome]
-"""Runs the original on a check with a fresh seed. Raises `Fault` if the original fails."""
-
 Tried = tuple[PlannedCheck, OriginalOutcome]
+
+
+class TryOriginal(Protocol):
+    def __call__(self, check: PlannedCheck, *, explain: bool = False) -> OriginalOutcome:
+        """Runs the original on a check with a fresh seed. Raises `Fault` if the original fails.
+
+        With `explain`, it takes the time to find out whether rounding explains an error beyond the floor.
+        """
 
 
 class Qualifier:
@@ -57,12 +62,12 @@ class Qualifier:
         """Returns the check with the original's outcome, or the reason why it cannot count."""
         try:
             outcome = self._try_original(check)
+            return self._find_flaw(check, outcome) or (check, outcome)
         except OutOfMemory:
             return "it runs out of memory, even with the device to itself"
         except Fault as fault:
             last_line = str(fault).strip().splitlines()[-1]
             return f"the original fails ({last_line[:MAX_FAULT_CHARACTERS]})"
-        return self._find_flaw(check, outcome) or (check, outcome)
 
     def _try_values(self, check: PlannedCheck) -> Tried | str:
         """Tries a check. If the original cannot bear a change to all floats, the largest that it can bear is changed.
@@ -110,7 +115,7 @@ class Qualifier:
             return "the original's result is not finite"
         if not outcome.repeatable:
             return "the original is not repeatable"
-        if not outcome.well_rounded and self._is_imprecise(outcome):
+        if self._is_imprecise(outcome) and not self._try_original(check, explain=True).well_rounded:
             return "the original is imprecise"
         if check.stage == "far" and _shrinks_a_fixed_axis(outcome, self._usual):
             return "the original's result shrinks along an axis that is otherwise fixed"

@@ -9,7 +9,7 @@ from ratchet.tools.common.process import last_lines
 from ratchet.tools.execution.launcher import PersistentWorker, blame_nobody
 from ratchet.tools.tables.coverage import shape_key
 from ratchet.tools.tables.rows import Sizes
-from ratchet.tools.worker.protocol import Case, Fault, Variation
+from ratchet.tools.worker.protocol import Fault, Variation
 
 from .cases import VARIATIONS
 from .correctness import CheckFailed, with_fresh_seeds
@@ -53,7 +53,7 @@ class RowChecker:
 
     def check(self, candidate: PersistentWorker, sizes: list[Sizes]) -> None:
         """Checks each size on plain values, and the first on other values too. Raises `Rejection` at a failure."""
-        plain = [PlannedCheck(case_for(size), f"at {describe_shape(dict(size))}", "visible") for size in sizes]
+        plain = [visible_check(size) for size in sizes]
         survey, outcome = self._qualify(sizes[0])
         first = plain[0]
         varied = [
@@ -64,7 +64,7 @@ class RowChecker:
             for variation in ROW_VARIATIONS
         ]
         with self._launcher.pool.lock(exclusive=False):
-            qualifier = Qualifier(lambda check: self._try_original(check.case), [outcome])
+            qualifier = Qualifier(self._try_original, [outcome])
             qualifier.qualify(varied if survey.floats else [])
             with candidate.in_use() as worker:
                 for check, case in with_fresh_seeds(plain + qualifier.kept):
@@ -81,7 +81,7 @@ class RowChecker:
             try:
                 survey = self._ask("survey", ShapeSurvey, case=case_for(shape))
                 pool.turns.memory = max(pool.turns.memory, FP64_ROOM * survey.size)
-                outcome = self._try_original(case_for(shape))
+                outcome = self._try_original(visible_check(shape))
             except (Fault, HarnessError) as error:
                 raise OriginalFails(shape, f"fails: {last_lines(str(error), 1)}") from None
             limit = max(MAX_ORIGINAL_ERROR, self._launcher.target.config.tolerance or 0)
@@ -90,14 +90,15 @@ class RowChecker:
             self._qualified[key] = (survey, outcome)
         return self._qualified[key]
 
-    def _try_original(self, case: Case) -> OriginalOutcome:
+    def _try_original(self, check: PlannedCheck, *, explain: bool = False) -> OriginalOutcome:
         return self._ask(
             "qualify",
             OriginalOutcome,
-            case=replace(case, seed=new_seed()),
+            case=replace(check.case, seed=new_seed()),
             reference=self._prepared.plan.reference,
             tolerance=self._launcher.target.config.tolerance,
             probe=False,
+            explain=explain,
         )
 
     def _ask(self, verb: str, kind: type[T], **arguments: object) -> T:
@@ -106,3 +107,7 @@ class RowChecker:
                 return oracle.ask(verb, kind, **arguments)
 
         return self._launcher.retry_with_room(attempt)
+
+
+def visible_check(size: Sizes) -> PlannedCheck:
+    return PlannedCheck(case_for(size), f"at {describe_shape(dict(size))}", "visible")

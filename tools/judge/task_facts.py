@@ -74,7 +74,7 @@ class OriginalOutcome(BaseModel):
     floor: NumericalError
     """The error that is always allowed in results of these types."""
     well_rounded: bool
-    """Whether the error is within the floor or, on a hidden case, no more than rounding in fp32 can cause there."""
+    """Whether the error is within the floor or, if that was asked, no more than rounding in fp32 can cause there."""
     argument_extents: list[int]
     """The sizes of all axes of all tensor arguments."""
     extents: list[int]

@@ -9,7 +9,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -33,6 +33,7 @@ MARKER = "spin_kernel"
 NO_MARKERS = "The replay's marker kernel was not found, so warm-ups and the making of inputs are counted too."
 OUTPUT_FOLDER = "output"
 PASS_LOG = "passes"
+DEVICE_REQUEST = "device-wanted"
 WORKER_SCRIPT = Path(__file__).parent.parent / "worker" / "start.py"
 INHERITED_VARIABLES = re.compile(r"ROCPROF\w*|LOCPATH")
 MAX_LINES = 200_000
@@ -72,8 +73,11 @@ class ProfilerProgram:
         """Returns the program's help text, which tells what options this release has."""
         return self.run(*mode, "--help")
 
-    def run(self, *arguments: object, prefix: Sequence[str] = ()) -> str:
-        """Runs the program, and returns what it printed. Raises `RatchetError` if it fails or takes too long."""
+    def run(self, *arguments: object, prefix: Sequence[str] = (), on_poll: Callable[[], None] = lambda: None) -> str:
+        """Runs the program, and returns what it printed. Raises `RatchetError` if it fails or takes too long.
+
+        `on_poll` is called many times a second meanwhile. The time that it takes does not count.
+        """
         command = shlex.join(str(word) for word in (self.program, *arguments))
         env = {name: value for name, value in os.environ.items() if INHERITED_VARIABLES.fullmatch(name)}
         env.update(self.env)
@@ -85,8 +89,12 @@ class ProfilerProgram:
             if len(lines) < MAX_LINES:
                 lines.append(line)
 
+        def poll(_pid: int) -> None:
+            with watchdog.paused():
+                on_poll()
+
         finished = run_command(
-            command, self.scratch, env, self.seconds, keep, prefix=prefix, give_up=watchdog.should_kill
+            command, self.scratch, env, self.seconds, keep, prefix=prefix, give_up=watchdog.should_kill, on_poll=poll
         )
         if "--help" not in arguments:
             self.log(f"$ {command}\n{finished.output}")
@@ -132,13 +140,29 @@ class Replay(ProfilerProgram):
             return self.run(*arguments, "--", script)
 
     def profile_confined(self, *arguments: object, calls: int = CALLS, warm_ups: int = WARM_UPS) -> str:
-        """Runs `program *arguments replay` inside the sandbox, for a profiler that talks to the replay over sockets."""
-        writable_home = self.tree.env["HOME"]
-        script = self._write_script(sandbox="", env={}, calls=calls, warm_ups=warm_ups)
-        with self.exclusive():
-            return self.run(*arguments, script, prefix=[*self.sandbox, "env", f"HOME={writable_home}"])
+        """Runs `program *arguments replay` inside the sandbox, for a profiler that talks to the replay over sockets.
 
-    def _write_script(self, sandbox: str, env: Mapping[str, str], calls: int, warm_ups: int) -> Path:
+        The profiler must start the replay only once. It gets the device when the replay has imported torch and asks.
+        """
+        writable_home = self.tree.env["HOME"]
+        request = self.folder / DEVICE_REQUEST
+        script = self._write_script(sandbox="", env={}, calls=calls, warm_ups=warm_ups, device_request=str(request))
+        granted = False
+        with ExitStack() as turn:
+
+            def grant_device() -> None:
+                nonlocal granted
+                if not granted and request.exists():
+                    turn.enter_context(self.exclusive())
+                    request.unlink()
+                    granted = True
+
+            prefix = [*self.sandbox, "env", f"HOME={writable_home}"]
+            return self.run(*arguments, script, prefix=prefix, on_poll=grant_device)
+
+    def _write_script(
+        self, sandbox: str, env: Mapping[str, str], calls: int, warm_ups: int, device_request: str | None = None
+    ) -> Path:
         """Writes a script that runs the replay. It takes no arguments, since rocprof-compute splits them at spaces."""
         settings = {
             "task_path": str(self.target.task_in(self.tree.root)),
@@ -147,6 +171,7 @@ class Replay(ProfilerProgram):
             "shape": self.shape,
             "warm_ups": warm_ups,
             "calls": calls,
+            "device_request": device_request,
         }
         settings_file = self.scratch / "replay.json"
         settings_file.write_text(json.dumps(settings))

@@ -2,6 +2,8 @@
 
 import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from ratchet.memory.errors import RatchetError
@@ -31,6 +33,13 @@ class Watchdog:
         caught = CAUGHT_SIGNAL.search(line)
         if caught:
             self.problem = f'reported "{caught[0]}", as it does when it and torch load different copies of ROCm'
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Leaves the block's time out of the current pass."""
+        started = time.monotonic()
+        yield
+        self._pass_started += time.monotonic() - started
 
     def should_kill(self) -> bool:
         now = time.monotonic()

@@ -60,9 +60,14 @@ class Expectation:
                 raise Fault("incorrect", f"{name}: {key} is {layout[key]}, not {expected}")
 
     def check_values(self, values: Values) -> RelativeError:
-        """Returns the largest error in `values`, or raises a `Fault` if they are wrong."""
+        """Returns the largest error in `values`, or raises a `Fault` if they are wrong.
+
+        Only a visible case's error is ever reported, so a hidden result that equals the original's is not measured.
+        """
         if not self._equals_original(values):
             self.run_task_compare(values)
+        elif not self._results.is_visible:
+            return RelativeError()
         actual = self._results.comparable(values)
         worst = RelativeError()
         for name, comparison in self._comparisons.items():

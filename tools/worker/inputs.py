@@ -128,8 +128,9 @@ def _make_inputs(task: LoadedTask, case: Case, seed: int, rearranging: Rearrange
         inputs = task.make_inputs(case, seed)
 
     # A tensor that the task keeps between draws must not be varied, or written by a reference.
-    task_globals = list(vars(task.module).values())
-    kept_by_task = {storage_address(tensor) for tensor in tensors_in(task_globals)}
+    kept_by_task = {storage_address(tensor) for tensor in tensors_in(task.variables())}
+    if not kept_by_task:
+        return inputs
 
     def copy_if_kept(tensor: Tensor) -> Tensor:
         return tensor.clone() if storage_address(tensor) in kept_by_task else tensor

@@ -106,8 +106,14 @@ class OracleWorker:
             "constants": _describe_constants(inputs, other_seed, vars(self._task.module)),
         }
 
-    def qualify(self, case: Case, reference: Reference, tolerance: float | None, probe: bool) -> dict[str, Any]:
-        """Reports how the original itself does on a case. With `probe`, it also tries worthless results."""
+    def qualify(
+        self, case: Case, reference: Reference, tolerance: float | None, probe: bool, explain: bool
+    ) -> dict[str, Any]:
+        """Reports how the original itself does on a case.
+
+        With `probe`, it also tries worthless results. With `explain`, it runs the reference many times with noise, to
+        find out whether rounding explains the original's error.
+        """
         expectation = Expectation(self._task, self._caller, case, reference, tolerance)
         expectation.keep_original()  # the second call reuses the argument buffers
         error, bound = expectation.original_error()
@@ -119,7 +125,7 @@ class OracleWorker:
             "error": asdict(error),
             "bound": asdict(bound),
             "floor": asdict(floor),
-            "well_rounded": error.within(floor) or (not probe and expectation.original_is_well_rounded()),
+            "well_rounded": error.within(floor) or (explain and expectation.original_is_well_rounded()),
             "extents": _extents(list(values.values())),
             "argument_extents": _extents(tensors_in(expectation.inputs)),
             "finite": all(_is_finite(value) for value in values.values()),

@@ -10,9 +10,8 @@ from typing import Any
 
 from torch import Tensor
 
-# torch.profiler.profile spends seconds importing torch's compiler, so a CPU uses the older profiler.
-from torch.autograd.profiler import profile as profile_cpu
-from torch.profiler import ProfilerActivity, profile, record_function
+# torch.profiler.profile wraps this profiler, but first spends seconds importing torch's compiler.
+from torch.autograd.profiler import profile, record_function
 
 from .hardware import synchronize
 from .inputs import draw
@@ -35,17 +34,17 @@ def kernel_table(task: LoadedTask, case: Case, function: Callable[..., Any] | No
     on_gpu = task.device == "cuda"
     if not on_gpu:
         # This profile is discarded, since the profiler's own start-up would pass for the kernel's time.
-        with profile_cpu(), record_function(WHOLE_CALL):
+        with profile(), record_function(WHOLE_CALL):
             call()
 
-    profiling = profile(activities=[ProfilerActivity.CUDA]) if on_gpu else profile_cpu()
+    profiling = profile(use_device="cuda", use_cpu=False, use_kineto=True) if on_gpu else profile()
     with profiling as profiler:
         for _ in range(PROFILED_CALLS):
             with record_function(WHOLE_CALL):
                 call()
         synchronize(task.device)
 
-    launch_times = _launch_times(profiler.events() if on_gpu else profiler.function_events, on_gpu=on_gpu)
+    launch_times = _launch_times(profiler.function_events, on_gpu=on_gpu)
     rows = []
     for event in profiler.key_averages():
         if on_gpu and event.key == WHOLE_CALL:

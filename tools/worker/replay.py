@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from pathlib import Path
 
 import torch
@@ -10,6 +11,8 @@ from .hardware import synchronize
 from .inputs import Inputs, draw
 from .protocol import Case, Fault
 from .task import LoadedTask
+
+POLL_SECONDS = 0.01
 
 
 def main(request_file: Path) -> None:
@@ -21,7 +24,18 @@ def main(request_file: Path) -> None:
         sys.exit(f"ERROR the kernel failed under the profiler: {fault}")
 
 
-def _replay(*, task_path: str, task_source: str, device: str, shape: int, warm_ups: int, calls: int) -> None:
+def _wait_for_device(request: Path) -> None:
+    """Asks for the device by making a file, and waits until the controller answers by removing it."""
+    request.touch()
+    while request.exists():
+        time.sleep(POLL_SECONDS)
+
+
+def _replay(
+    *, task_path: str, task_source: str, device: str, shape: int, warm_ups: int, calls: int, device_request: str | None
+) -> None:
+    if device_request:
+        _wait_for_device(Path(device_request))
     sys.path.append(str(Path(task_path).parent))
     task = LoadedTask(task_path, task_source, device)
     for number in range(warm_ups + calls):

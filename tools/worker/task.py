@@ -58,6 +58,11 @@ class LoadedTask:
         functions = {name: callable(namespace[name]) for name in DECLARED_FUNCTIONS if name in namespace}
         return data | functions
 
+    def variables(self) -> list[Any]:
+        """Returns the task's global values, without Python's own and the lists of shapes, which are slow to search."""
+        namespace = vars(self.module)
+        return [value for name, value in namespace.items() if name != "__builtins__" and name not in DECLARED_DATA]
+
     def function(self, name: str) -> Callable[..., Any] | None:
         """Returns one of the task's optional functions, or None if the task does not define it."""
         return getattr(self.module, name, None)

@@ -14,11 +14,12 @@ from ratchet.tools.evaluator.cross_check import agrees
 from ratchet.tools.evaluator.diagnose import diagnose
 from ratchet.tools.evaluator.interface import ProfileRequest
 from ratchet.tools.evaluator.local import LocalEvaluator
+from ratchet.tools.evaluator.vendor_profilers import VendorProfilers
 from ratchet.tools.judge.judge import Judge
 from ratchet.tools.judge.preflight import run_preflight
 from ratchet.tools.judge.probes import TaskProbes
 from ratchet.tools.judge.target_kind import KernelRow
-from ratchet.tools.profile.launch import NO_MARKERS
+from ratchet.tools.profile.launch import DEVICE_REQUEST, NO_MARKERS
 from ratchet.tools.profile.recordings import read_recording
 from ratchet.tools.source import patching
 from ratchet.tools.source.repository import scratch_repository
@@ -349,16 +350,34 @@ def test_the_environment_chooses_a_profiler(install, prepared, monkeypatch):
         LocalEvaluator(prepared, print)
 
 
-def test_an_nvidia_gpu_is_profiled_by_ncu_alone(install, pool, prepared, monkeypatch):
-    calls = install()
+@pytest.fixture
+def ncu(pool, prepared, monkeypatch):
+    """Installs a stand-in for ncu, which runs the replay and answers with a recorded report."""
     folder = prepared.launcher.workspace.folder / "cuda"  # where the sandbox can see it
     script = f"""#!/bin/sh
 case "$*" in
 --import*) cat {Path(__file__).parents[1] / "profile" / "ncu" / "h200-raw.csv"} ;;
-*) while [ "$1" != --export ]; do shift; done; touch "$2" ;;
+*) while [ "$1" != --export ]; do shift; done; "$3" && touch "$2" ;;
 esac"""
     (write_files(folder, {"bin/ncu": script}) / "bin/ncu").chmod(0o755)
     monkeypatch.setenv("PATH", f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setattr(pool, "hardware", pool.hardware.model_copy(update={"arch": "sm_90"}))
+
+
+def test_an_nvidia_gpu_is_profiled_by_ncu_alone(install, ncu, prepared):
+    calls = install()
     diagnosis = diagnose_original(LocalEvaluator(prepared, print))
     assert (diagnosis.limiter, diagnosis.notes, calls()) == ("memory_access_pattern", [], [])
+
+
+def test_ncu_gets_the_device_only_when_its_replay_has_started_and_waits(ncu, prepared, monkeypatch):
+    take_turn = VendorProfilers._exclusive
+    waiting_replays = []
+
+    def note_who_waits(self, tree):
+        waiting_replays.append(len(list(prepared.launcher.workspace.folder.glob(f"profile-*/*/{DEVICE_REQUEST}"))))
+        return take_turn(self, tree)
+
+    monkeypatch.setattr(VendorProfilers, "_exclusive", note_who_waits)
+    assert diagnose_original(LocalEvaluator(prepared, print)).limiter == "memory_access_pattern"
+    assert waiting_replays == [1]
