@@ -1,12 +1,17 @@
 """Runs the selftest at full size, and checks how often the planted gains' intervals hold the true gain.
 
-python benchmarks/judge_trust.py [--device D]
+python -m benchmarks.judge_trust [--device D] [--jobs N] [--suites NAME ...]
+
+With --jobs, so many suites run at once on the one device, each in a Ratchet of its own. The longest start first.
 """
 
 import argparse
 import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from statistics import geometric_mean, median, stdev
 
+from ratchet.memory.errors import RatchetError
 from ratchet.tools.evaluator.local import open_device
 from ratchet.tools.selftest.scorecard import run_suites, totals
 from ratchet.tools.selftest.suite import load_suites
@@ -50,23 +55,39 @@ def print_statistics(scores):
             print(describe_coverage(gain, confirmed))
 
 
+def run_suite(device_name, repeats, suite):
+    """Prints each score as it comes. Returns the scores, and whether the suite ran to its end."""
+    scores = []
+    try:
+        with open_device(default_python(), device_name, {}, lambda _: None) as device:
+            for score in run_suites(device, [suite], repeats):
+                scores.append(score)
+                print(f"{suite.name}: {score}", "" if score.passed else score.verdict.detail, flush=True)
+            if scores:
+                print(f"{suite.name}: done on {device.hardware.name}", flush=True)
+    except RatchetError as error:
+        print(f"{suite.name}: STOPPED: {error}", flush=True)
+        return scores, False
+    return scores, True
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device")
     parser.add_argument("--no-ops", type=int, default=100)
     parser.add_argument("--planted", type=int, default=20)
     parser.add_argument("--suites", nargs="+", help="only these")
+    parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()
+    repeats = {"no-op": arguments.no_ops, "planted": arguments.planted}
     suites = [suite for suite in load_suites() if not arguments.suites or suite.name in arguments.suites]
-    scores = []
-    with open_device(default_python(), arguments.device, {}, lambda _: None) as device:
-        print(device.hardware.name, device.hardware.toolchain)
-        for score in run_suites(device, suites, {"no-op": arguments.no_ops, "planted": arguments.planted}):
-            scores.append(score)
-            print(score, "" if score.passed else score.verdict.detail, flush=True)
+    suites.sort(key=lambda suite: -sum(repeats.get(trial.kind, 1) for trial in suite.trials))
+    with ProcessPoolExecutor(arguments.jobs) as pool:
+        results = list(pool.map(partial(run_suite, arguments.device, repeats), suites))
+    scores = [score for its_scores, _ in results for score in its_scores]
     print("\n".join(totals(scores)))
     print_statistics(scores)
-    sys.exit(any(score.wrong for score in scores))
+    sys.exit(any(score.wrong for score in scores) or not all(ended for _, ended in results))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,9 @@ Each target gets a run, and all run at once. A scripted model takes 10 s for eac
 each Triton file, so that all kernels compile anew; benches, profiles and tunes the draft; submits what the tuner
 chose; and gives a lesson. A target whose original has no Triton kernel needs a first patch that adds one.
 
+All runs go on until the slowest has its --iterations, so the GPU is shared to the end. A run that has no verdict
+after --max-seconds counts as if it had one at that moment.
+
 With --alone, only the first target runs, and the model answers at once. That shows the time to the first brief, and
 the time of a tuning trial.
 """
@@ -21,6 +24,7 @@ import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from statistics import fmean
 
 from ratchet.tools.source.repository import scratch_repository
 from ratchet.tools.target.config import load_target
@@ -31,6 +35,8 @@ from .overnight import common
 CHECKOUT = Path(__file__).parents[1]
 PACKAGES = ("agent", "examples", "memory", "prompts", "tools")
 STEPS = ("apply_patch", "bench", "profile", "tune", "submit")
+ENDLESS = 1000  # iterations
+SAVING_SECONDS = 2  # for a run to store its last verdict
 TRIAL_LINE = re.compile(r"^[\w#]+=\d+.*?: ", re.MULTILINE)
 
 
@@ -101,7 +107,7 @@ def environment_for(checkout, scratch):
 
 def start_run(target, model, env, runs_dir, options):
     command = [sys.executable, "-m", "ratchet.agent", "run", target, "--runs-dir", runs_dir, "--past-roofline"]
-    command += ["--model", "openai/scripted", "--api-base", model.url, "--iterations", str(options.iterations)]
+    command += ["--model", "openai/scripted", "--api-base", model.url, "--iterations", str(ENDLESS)]
     command += ["--device", options.device, "--cold"]
     stderr = None if options.verbose else subprocess.DEVNULL
     return subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=stderr)
@@ -119,32 +125,36 @@ def measure(checkout, runs_dir, options):
         runs = []
         for number, (target, model) in enumerate(zip(options.targets, models, strict=True)):
             runs.append(stack.enter_context(start_run(target, model, env, runs_dir / str(number), options)))
-            stack.callback(runs[-1].terminate)  # the final measurements are no part of the figure
+            stack.callback(runs[-1].kill)  # the final measurements are no part of the figure
         while any(is_iterating(run, model, options) for run, model in zip(runs, models, strict=True)):
+            if time.monotonic() - started > options.max_seconds:
+                break
             time.sleep(0.2)
+        time.sleep(SAVING_SECONDS)
+        ended = time.monotonic()
 
     print("| Target | First brief | Bench | Profile | A tuning trial | Verdict | Longest wait | Verdicts an hour |")
     print("|---|" + "--:|" * 7)
-    return sum(report(model, runs_dir / str(number), started) for number, model in enumerate(models))
+    return sum(report(model, runs_dir / str(number), started, ended) for number, model in enumerate(models))
 
 
 def is_iterating(run, model, options):
     return run.poll() is None and model.lessons < options.iterations
 
 
-def report(model, runs_dir, started):
+def report(model, runs_dir, started, ended):
     """Prints one run's row, and returns its verdicts an hour, from its first brief to its last lesson."""
-    if model.last_lesson_at is None:
-        sys.exit(f"The run in {runs_dir} reached no verdict; use --verbose to see why.")
+    if model.first_brief_at is None:
+        sys.exit(f"The run in {runs_dir} reached no brief; use --verbose to see why.")
     (file,) = runs_dir.glob("*/run.json")
     run = json.loads(file.read_text())
-    rate = 3600 * run["iterations"] / (model.last_lesson_at - model.first_brief_at)
-    means = {step: sum(seconds) / len(seconds) for step, seconds in model.tool_seconds.items()}
+    rate = 3600 * max(model.lessons, 1) / ((model.last_lesson_at or ended) - model.first_brief_at)
+    means = {step: fmean(seconds) if seconds else None for step, seconds in model.tool_seconds.items()}
     trial = sum(model.tool_seconds["tune"]) / model.trials if model.trials else None
     longest_wait = run.get("time_spent", {}).get("longest_wait")
     times = [model.first_brief_at - started, means["bench"], means["profile"], trial, means["submit"], longest_wait]
     cells = ["" if seconds is None else f"{seconds:.1f} s" for seconds in times]
-    reasons = ", ".join(common.verdict_reasons(run))
+    reasons = ", ".join(common.verdict_reasons(run)) or "no verdict"
     print(f"| {run['setting']['operator']} ({reasons}) | {' | '.join(cells)} | {rate:.1f} |", flush=True)
     return rate
 
@@ -159,6 +169,7 @@ def parse_options():
     parser.add_argument("--first-patch", action="append", default=[], type=lambda text: map(absolute, text.split("=")))
     parser.add_argument("--alone", action="store_true")
     parser.add_argument("--iterations", type=int, default=2)
+    parser.add_argument("--max-seconds", type=float, default=1800)
     parser.add_argument("--trials", type=int, default=8)
     parser.add_argument("--reply-seconds", type=float, default=10)
     parser.add_argument("--device", default="cuda:0")
