@@ -129,6 +129,7 @@ class VendorProfilers:
                 tree=tree,
                 sandbox=self._pool.sandbox.prefix([tree.root, tree.caches, output]),
                 exclusive=partial(self._exclusive, tree),
+                modules=self._pool.preloaded,
                 shape=shape,
                 aim=aim,
                 blocks=blocks,

@@ -189,9 +189,10 @@ class WorkerPool:
 
     def preload(self, modules: list[str]) -> None:
         """Has the fork server import the parts of torch and Triton in `modules`, so that no later worker has to."""
-        new = [name for name in modules if name.startswith(PRELOADABLE_PREFIXES) and name not in self._preloaded]
+        known = set(self.preloaded)
+        new = [name for name in modules if name.startswith(PRELOADABLE_PREFIXES) and name not in known]
         if new and self.start_up.method.forked:
-            self._preloaded.update(new)
+            self.preloaded += new
             self._fork_server.send("preload", new)
 
     def settle(self) -> None:
@@ -264,7 +265,7 @@ class WorkerPool:
 
     def _start_fork_server(self) -> None:
         self._fork_server = ForkServer(self.python, self.folder, self.env, self._sandbox)
-        self._preloaded: set[str] = set()
+        self.preloaded: list[str] = []
         self._has_dying_workers = False
 
     def _stop_fork_server(self) -> None:

@@ -118,6 +118,8 @@ class Replay(ProfilerProgram):
     """The words that confine a command to writing in `tree` and `folder`, ending in `--`. Empty without a sandbox."""
     exclusive: Callable[[], AbstractContextManager[None]]
     """Makes a context in which the replay has the device to itself."""
+    modules: Sequence[str]
+    """The parts of torch and Triton that the task imports."""
     shape: int
     aim: Aim
     """The kernel and the launch to diagnose, if torch.profiler saw any."""
@@ -142,11 +144,12 @@ class Replay(ProfilerProgram):
     def profile_confined(self, *arguments: object, calls: int = CALLS, warm_ups: int = WARM_UPS) -> str:
         """Runs `program *arguments replay` inside the sandbox, for a profiler that talks to the replay over sockets.
 
-        The profiler must start the replay only once. It gets the device when the replay has imported torch and asks.
+        The profiler must start the replay only once. It gets the device once the replay has imported `modules`.
         """
         writable_home = self.tree.env["HOME"]
         request = self.folder / DEVICE_REQUEST
-        script = self._write_script(sandbox="", env={}, calls=calls, warm_ups=warm_ups, device_request=str(request))
+        start_up = {"modules": self.modules, "request_path": str(request)}
+        script = self._write_script(sandbox="", env={}, calls=calls, warm_ups=warm_ups, start_up=start_up)
         granted = False
         with ExitStack() as turn:
 
@@ -161,7 +164,7 @@ class Replay(ProfilerProgram):
             return self.run(*arguments, script, prefix=prefix, on_poll=grant_device)
 
     def _write_script(
-        self, sandbox: str, env: Mapping[str, str], calls: int, warm_ups: int, device_request: str | None = None
+        self, sandbox: str, env: Mapping[str, str], calls: int, warm_ups: int, start_up: object = None
     ) -> Path:
         """Writes a script that runs the replay. It takes no arguments, since rocprof-compute splits them at spaces."""
         settings = {
@@ -171,7 +174,7 @@ class Replay(ProfilerProgram):
             "shape": self.shape,
             "warm_ups": warm_ups,
             "calls": calls,
-            "device_request": device_request,
+            "start_up": start_up,
         }
         settings_file = self.scratch / "replay.json"
         settings_file.write_text(json.dumps(settings))

@@ -14,7 +14,6 @@ A request is the JSON list `[nonce, verb, argument]`, and its reply is `[nonce, 
 import contextlib
 import ctypes
 import gc
-import importlib
 import json
 import os
 import signal
@@ -25,6 +24,7 @@ from pathlib import Path
 
 from . import server
 from .children import adopt_orphans, kill, kill_children, wait_for_exit
+from .importer import preload
 from .protocol import STACK_SIGNAL
 
 PR_SET_PDEATHSIG = 1  # an option of prctl(2)
@@ -71,7 +71,8 @@ def _answer_requests(control: socket.socket, buffer_fd: int) -> None:
             killed.clear()
             kill_children(keep=running)
         else:
-            _preload(argument)
+            preload(argument)
+            gc.freeze()
         control.send(json.dumps([nonce, answer]).encode())
 
 
@@ -115,13 +116,3 @@ def _detach(log_fd: int) -> None:
     adopt_orphans()  # a daemonised process stays a descendant, where the controller sees it
     os.dup2(log_fd, STDOUT_FD)
     os.dup2(log_fd, STDERR_FD)
-
-
-def _preload(modules: list[str]) -> None:
-    """Does once what every worker would repeat. A failure is ignored, since a worker that needs the step reports it."""
-    for name in modules:
-        with contextlib.suppress(Exception):
-            importlib.import_module(name)
-    with contextlib.suppress(Exception):
-        sys.modules["triton.runtime.cache"].triton_key()  # hashes Triton's whole library, and remembers the result
-    gc.freeze()

@@ -3,6 +3,7 @@
 import importlib
 import linecache
 import sys
+from contextlib import suppress
 
 import torch
 
@@ -33,6 +34,18 @@ class TaskImporter:
                 linecache.cache.pop(file, None)  # Triton reads a kernel's source from here
         importlib.invalidate_caches()
         return LoadedTask(self._task_path, self._task_source, self._device)
+
+
+def preload(modules: list[str]) -> None:
+    """Imports parts of torch and Triton ahead of a task, without starting the device.
+
+    A failure is ignored, since a task that needs the module reports it.
+    """
+    for name in modules:
+        with suppress(Exception):
+            importlib.import_module(name)
+    with suppress(Exception):
+        sys.modules["triton.runtime.cache"].triton_key()  # hashes Triton's whole library, and remembers the result
 
 
 def _operator_names() -> set[str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from .hardware import synchronize
+from .importer import preload
 from .inputs import Inputs, draw
 from .protocol import Case, Fault
 from .task import LoadedTask
@@ -16,26 +17,30 @@ POLL_SECONDS = 0.01
 
 
 def main(request_file: Path) -> None:
-    """Runs the replay that `request_file` describes. The file holds the arguments of `_replay` as JSON."""
+    """Runs the replay that `request_file` describes.
+
+    The file holds the arguments of `_replay` as JSON, and under `start_up` any for `_wait_for_device`.
+    """
     request = json.loads(request_file.read_text(encoding="utf-8"))
+    start_up = request.pop("start_up")
+    if start_up:
+        _wait_for_device(**start_up)
     try:
         _replay(**request)
     except Fault as fault:
         sys.exit(f"ERROR the kernel failed under the profiler: {fault}")
 
 
-def _wait_for_device(request: Path) -> None:
-    """Asks for the device by making a file, and waits until the controller answers by removing it."""
+def _wait_for_device(*, modules: list[str], request_path: str) -> None:
+    """Imports `modules`, asks for the device by making a file, and waits until the controller removes that."""
+    preload(modules)
+    request = Path(request_path)
     request.touch()
     while request.exists():
         time.sleep(POLL_SECONDS)
 
 
-def _replay(
-    *, task_path: str, task_source: str, device: str, shape: int, warm_ups: int, calls: int, device_request: str | None
-) -> None:
-    if device_request:
-        _wait_for_device(Path(device_request))
+def _replay(*, task_path: str, task_source: str, device: str, shape: int, warm_ups: int, calls: int) -> None:
     sys.path.append(str(Path(task_path).parent))
     task = LoadedTask(task_path, task_source, device)
     for number in range(warm_ups + calls):
