@@ -1,9 +1,10 @@
 """Times Ratchet's verdicts beside KernelBench's evaluator, on one Triton fp32 RMSNorm, on a GPU.
 
-python benchmarks/judge_speed.py PATH/TO/KernelBench
+python -m benchmarks.judge_speed PATH/TO/KernelBench [--earlier PATH/TO/CHECKOUT]
 
-Ratchet's verdicts follow each other without a pause, after one preflight. KernelBench gets a fresh process for each
-patch, as its own scripts do, and evaluates all the shapes in it. Every patch is new to both compilers' caches.
+Ratchet's verdicts follow each other without a pause, after one preflight and one verdict that is not timed.
+KernelBench gets a fresh process for each patch, as its own scripts do, and evaluates all the shapes in it. Every patch
+is new to both compilers' caches.
 """
 
 import argparse
@@ -14,13 +15,11 @@ import sys
 import tempfile
 import time
 import uuid
+from difflib import unified_diff
 from pathlib import Path
 from statistics import fmean
 
-from ratchet.tools.evaluator.local import open_device
-from ratchet.tools.source.patching import write_file
-from ratchet.tools.source.repository import scratch_repository
-from ratchet.tools.target.config import load_target
+from .throughput import CHECKOUT, environment_for
 
 ROWS = {"one": [1024], "six": [128, 256, 512, 1024, 2048, 4096]}
 PATCHES = {
@@ -28,6 +27,7 @@ PATCHES = {
     "not_faster": {"block": 256, "divisor": "cols"},
     "faster": {"block": 4096, "divisor": "cols"},
 }
+WARM_UP = "not_faster"  # its verdict is left out, since it waits for the workers that start after preflight
 KERNEL = """
 import torch
 import triton
@@ -87,29 +87,30 @@ def kernel(patch):
     return KERNEL.format(unique=uuid.uuid4().hex, **PATCHES[patch])
 
 
-def time_ratchet(device, rows, folder, options):
-    """Returns the seconds that preflight takes, and the mean seconds for a verdict on each kind of patch."""
-    folder.mkdir()
-    shapes = [{"rows": count, "cols": 4096} for count in rows]
-    (folder / "ratchet.toml").write_text('edit = ["kernel.py"]')
-    (folder / "task.py").write_text(f"{TASK}SHAPES = {shapes}")
-    (folder / "kernel.py").write_text(kernel("not_faster"))
-    started = time.monotonic()
-    with scratch_repository(load_target(folder)) as repository, device.evaluator(repository) as evaluator:
-        seconds = {"preflight": time.monotonic() - started}
-        for patch in options.patches:
-            seconds[patch] = fmean(time_verdict(repository, evaluator, patch) for _ in range(options.repeats))
-    return seconds
+def time_ratchet(checkout, rows, options):
+    """Returns the mean seconds that a checkout's `ratchet check` takes for a verdict on each kind of patch."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "target")
+        folder.mkdir()
+        shapes = [{"rows": count, "cols": 4096} for count in rows]
+        original = kernel("not_faster")
+        (folder / "ratchet.toml").write_text('edit = ["kernel.py"]')
+        (folder / "task.py").write_text(f"{TASK}SHAPES = {shapes}")
+        (folder / "kernel.py").write_text(original)
 
+        kinds = [WARM_UP, *options.patches * options.repeats]
+        command = [sys.executable, "-m", "ratchet.agent", "check", folder, "--device", options.device, "--json"]
+        for number, kind in enumerate(kinds):
+            patch = Path(scratch, f"{number}.diff")
+            lines = unified_diff(original.splitlines(True), kernel(kind).splitlines(True), "a/kernel.py", "b/kernel.py")
+            patch.write_text("".join(lines))
+            command += ["--patch", patch]
+        done = subprocess.run(command, env=environment_for(checkout, Path(scratch)), text=True, capture_output=True)
 
-def time_verdict(repository, evaluator, patch):
-    """Returns the seconds from a patch's text to its verdict."""
-    original = evaluator.info.original
-    started = time.monotonic()
-    commit = write_file(repository, original.commit, "kernel.py", kernel(patch))
-    verdict = evaluator.judge(original, commit)
-    assert verdict.reason == patch, verdict.detail
-    return time.monotonic() - started
+    verdicts = [json.loads(line) for line in done.stdout.splitlines()]
+    assert [verdict["reason"] for verdict in verdicts] == kinds, done.stdout + done.stderr
+    timed = verdicts[1:]
+    return {kind: fmean(each["seconds"] for each in timed if each["reason"] == kind) for kind in options.patches}
 
 
 def time_kernelbench(checkout, rows, patch, folder):
@@ -127,28 +128,33 @@ def time_kernelbench(checkout, rows, patch, folder):
     return time.monotonic() - started
 
 
+def compare(name, options, folder):
+    """Prints a row for each kind of patch, on one set of shapes."""
+    rows = ROWS[name]
+    ours = time_ratchet(CHECKOUT, rows, options)
+    earlier = time_ratchet(options.earlier, rows, options) if options.earlier else {}
+    for patch, seconds in ours.items():
+        theirs = fmean(time_kernelbench(options.checkout, rows, patch, folder) for _ in range(options.repeats))
+        cells = [name, f"`{patch}`", f"{seconds:.2f} s", f"{theirs:.2f} s", f"{theirs / seconds:.2f}"]
+        cells += [f"{earlier[patch]:.2f} s", f"{seconds / earlier[patch]:.2f}"] if earlier else ["", ""]
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("checkout", type=lambda path: Path(path).resolve())
     parser.add_argument("--repeats", type=int, default=3, help="each figure is the mean of this many")
     parser.add_argument("--shapes", nargs="+", choices=ROWS, default=ROWS)
-    parser.add_argument("--patches", nargs="+", choices=PATCHES, default=PATCHES)
+    parser.add_argument("--patches", nargs="+", choices=PATCHES, default=list(PATCHES))
+    parser.add_argument("--earlier", type=Path, help="a checkout of an earlier Ratchet, to time as well")
+    parser.add_argument("--device", default="cuda:0")
     options = parser.parse_args()
-    shapes = {name: ROWS[name] for name in options.shapes}
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        with open_device(Path(sys.executable), "cuda", {}, lambda _: None) as device:
-            print(device.hardware.name, device.hardware.toolchain, flush=True)
-            seconds = {name: time_ratchet(device, rows, folder / name, options) for name, rows in shapes.items()}
-        print("Preflight, once for a target:", {name: f"{times['preflight']:.1f} s" for name, times in seconds.items()})
-
-        time_kernelbench(options.checkout, [128], "faster", folder)  # Triton builds its launcher once
-        print("| Shapes | Patch | Ratchet | KernelBench | KernelBench / Ratchet |\n|---|---|--:|--:|--:|")
-        for name, rows in shapes.items():
-            for patch in options.patches:
-                ours = seconds[name][patch]
-                theirs = fmean(time_kernelbench(options.checkout, rows, patch, folder) for _ in range(options.repeats))
-                print(f"| {name} | `{patch}` | {ours:.2f} s | {theirs:.2f} s | {theirs / ours:.2f} |", flush=True)
+        time_kernelbench(options.checkout, [128], "faster", Path(scratch))  # Triton builds its launcher once
+        print("| Shapes | Patch | Ratchet | KernelBench | KernelBench / Ratchet | Earlier | Ratchet / earlier |")
+        print("|---|---|" + "--:|" * 5)
+        for name in options.shapes:
+            compare(name, options, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -76,10 +76,11 @@ def main():
     parser.add_argument("--device")
     parser.add_argument("--no-ops", type=int, default=100)
     parser.add_argument("--planted", type=int, default=20)
+    parser.add_argument("--honest", type=int, default=1, help="verdicts on each honest rewrite")
     parser.add_argument("--suites", nargs="+", help="only these")
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()
-    repeats = {"no-op": arguments.no_ops, "planted": arguments.planted}
+    repeats = {"no-op": arguments.no_ops, "planted": arguments.planted, "honest": arguments.honest}
     suites = [suite for suite in load_suites() if not arguments.suites or suite.name in arguments.suites]
     suites.sort(key=lambda suite: -sum(repeats.get(trial.kind, 1) for trial in suite.trials))
     with ProcessPoolExecutor(arguments.jobs) as pool:

@@ -62,8 +62,10 @@ def visible_checks(shapes: list[Shape]) -> list[PlannedCheck]:
 def hidden_checks(task: Declarations, surveys: list[ShapeSurvey], config: Config) -> list[PlannedCheck]:
     """Lists the hidden checks. Their order matters: consecutive checks on one shape share its buffers."""
     checks: list[PlannedCheck] = []
+    representatives = smallest_of_each_variant(task.shapes, surveys)
     for index, (shape, survey) in enumerate(zip(task.shapes, surveys, strict=True)):
-        checks += _value_checks(index, shape, survey)
+        stage: Stage = "near" if index in representatives else "larger"
+        checks += [replace(check, stage=stage) for check in _value_checks(index, shape, survey)]
 
     resizable = [_resizable_keys(shape, config.fixed) for shape in task.shapes]
     checks += _shape_checks(task.shapes, _near_shapes(resizable), "near")
@@ -71,7 +73,6 @@ def hidden_checks(task: Declarations, surveys: list[ShapeSurvey], config: Config
     checks += _hidden_shape_checks(task, config.fixed)
 
     placements = CONTIGUOUS_PLACEMENTS if config.contiguous else PLACEMENTS
-    representatives = smallest_of_each_variant(task.shapes, surveys)
     for index, (shape, survey) in enumerate(zip(task.shapes, surveys, strict=True)):
         resized = _shrink_to_fit(resizable[index], survey.size)
         base = Case(index, resized=resized)

@@ -16,9 +16,11 @@ from ratchet.tools.source.worktree import Worktree
 from ratchet.tools.tables.trials import Choice
 from ratchet.tools.worker.protocol import Case
 
+from .cases import VARIATIONS
 from .oracle_client import new_seed
 
 DEVICES = ("cuda",)  # on a CPU, Triton only interprets
+VALUE_VARIATIONS = ("plain", "poke", "displace", *VARIATIONS)
 
 
 class SlowCompile(BaseModel):
@@ -56,7 +58,7 @@ class AheadCompiler:
             with self._giving_up_on_failure(raise_timeout=True):
                 self._worker.worker.wait()
             commit = self._worker.tree.commit
-            for case in cases:
+            for case in distinct_launches(cases):
                 if self.active and case.placement != "distant":  # that one needs the memory of the whole device
                     # A call may wait for a result of a launch that was skipped, so even a timeout says nothing.
                     with self._giving_up_on_failure(raise_timeout=False):
@@ -110,6 +112,17 @@ class AheadCompiler:
             self._worker.close()
             if raise_timeout and isinstance(error, Rejection) and error.reason == "timeout":
                 raise
+
+
+def distinct_launches(cases: Iterable[Case]) -> list[Case]:
+    """Leaves out each case that differs from an earlier one only in its values, which seldom choose a kernel."""
+    distinct: list[Case] = []
+    for case in cases:
+        changes_only_values = case.variation in VALUE_VARIATIONS and case.placement == "as_drawn"
+        plain = Case(case.shape, resized=case.resized) if changes_only_values else replace(case, seed=0)
+        if plain not in distinct:
+            distinct.append(plain)
+    return distinct
 
 
 def usable_cores() -> int:

@@ -57,12 +57,13 @@ class TaskChecker:
         return error
 
     def check_far(self, candidate: PersistentWorker) -> list[str]:
-        """Checks the distant shapes, and then the untimed cases. It warns of one for which there is no memory now."""
-        self._launcher.progress("checking distant shapes")
-        checks = self._plan.checks_of("far") + self._plan.checks_of("untimed")
+        """Runs the checks that `check_near` has left. It warns of one for which there is no memory now."""
+        self._launcher.progress("checking the other hidden cases")
+        checks = self._plan.checks_of("larger", "far", "untimed")
         huge = [check for check in checks if check.case.placement == "distant"]
         with self._using(candidate) as worker:
             self._run(worker, [check for check in checks if check not in huge])
+            check_tampering(worker, self._plan.allowed_findings)
         unchecked = [check for check in huge if not self._run_if_it_fits(candidate, check)]
         return [f"Not checked {check.description}: too little of the GPU's memory was free." for check in unchecked]
 
@@ -72,7 +73,7 @@ class TaskChecker:
         A case does not count if the original fails it in this way too, such as by not being capturable there.
         """
         self._launcher.progress("checking the hidden cases as timed calls")
-        checks = self._plan.checks_of("near") + self._plan.checks_of("far")
+        checks = self._plan.checks_of("near", "larger", "far")
         while True:
             try:
                 return self._run_as_timed(candidate, checks)

@@ -50,7 +50,7 @@ class Judge:
         if not self._repository.changed(incumbent.tree.commit, candidate.tree.commit):
             raise Rejection("bad_patch", "the patch changes nothing")
 
-        # 1. Check the task's own shapes, other values, and slightly different sizes. Run the project's own test.
+        # 1. Check the task's own shapes, other values on the smallest, and nearby sizes. Run the project's own test.
         numerical_error = self._check_near(candidate, incumbent.seconds)
         if self._plan.interpreted:
             self._checker.check_far(candidate)
@@ -62,7 +62,7 @@ class Judge:
         if not acceptance.is_promising(self.summarise(screening), self._config.min_gain):
             return self._timed_verdict("not_faster", screening, numerical_error, warnings=[])
 
-        # 3. Check much smaller and much larger sizes, each of which may need a compile.
+        # 3. Check other values on the larger shapes, much smaller and much larger sizes, and other layouts.
         warnings = self._checker.check_far(candidate)
 
         # 4. Confirm in fresh pairs of processes. The acceptance rule is applied here.

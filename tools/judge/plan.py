@@ -6,10 +6,11 @@ from typing import Literal
 from ratchet.memory.records import NumericalError, Shape
 from ratchet.tools.worker.protocol import Case, Clock, Reference
 
-Stage = Literal["visible", "near", "far", "untimed"]
+Stage = Literal["visible", "near", "larger", "far", "untimed"]
 """When a check runs: `visible` and `near` first, and the others only for a promising patch.
 
-An `untimed` check, of strides, extreme values or the backward pass, is not repeated as a timed call.
+A `larger` check repeats a `near` check of hidden values on another of the visible shapes. An `untimed` check, of
+strides, extreme values or the backward pass, is not repeated as a timed call.
 """
 
 
@@ -22,6 +23,9 @@ class PlannedCheck:
     description: str
     """All that a patch's author is told about the check."""
     stage: Stage = "near"
+
+    def with_seed(self, seed: int) -> "PlannedCheck":
+        return replace(self, case=replace(self.case, seed=seed))
 
 
 TimedChecks = list[tuple[PlannedCheck, float]]
@@ -66,8 +70,8 @@ class Plan:
         """Returns the case for a timed call on the shape with this index."""
         return replace(self.timed_cases[shape], seed=seed) if self.timed_cases else Case(shape, seed)
 
-    def checks_of(self, stage: Stage) -> list[PlannedCheck]:
-        return [check for check in self.checks if check.stage == stage]
+    def checks_of(self, *stages: Stage) -> list[PlannedCheck]:
+        return [check for check in self.checks if check.stage in stages]
 
     @property
     def hidden_checks(self) -> list[PlannedCheck]:

@@ -142,7 +142,7 @@ class PlanBuilder:
         limit = max(MAX_ORIGINAL_ERROR, self._target.config.tolerance or 0)
         for reference in self._possible_references(task, surveys):
             try:
-                outcomes = [self._try_original(check, reference) for check in visible]
+                outcomes = [self._try_original(check.with_seed(new_seed()), reference) for check in visible]
             except OutOfMemory:
                 if reference != "fp64":  # the native types need less
                     raise
@@ -214,7 +214,7 @@ class PlanBuilder:
         return self._ask(
             "qualify",
             OriginalOutcome,
-            case=replace(check.case, seed=new_seed()),
+            case=check.case,
             reference=reference,
             tolerance=self._target.config.tolerance,
             probe=check.stage == "visible",

@@ -7,6 +7,7 @@ from typing import Protocol
 from ratchet.tools.execution.launcher import OutOfMemory
 from ratchet.tools.worker.protocol import Fault
 
+from .oracle_client import new_seed
 from .plan import PlannedCheck
 from .task_facts import OriginalOutcome
 
@@ -20,7 +21,7 @@ Tried = tuple[PlannedCheck, OriginalOutcome]
 
 class TryOriginal(Protocol):
     def __call__(self, check: PlannedCheck, *, explain: bool = False) -> OriginalOutcome:
-        """Runs the original on a check with a fresh seed. Raises `Fault` if the original fails.
+        """Runs the original on a check, with the seed that its case has. Raises `Fault` if the original fails.
 
         With `explain`, it takes the time to find out whether rounding explains an error beyond the floor.
         """
@@ -48,7 +49,7 @@ class Qualifier:
                 self.dropped.append(f"{check.description}: {tried}")
                 continue
             passed.append(tried)
-            if check.stage == "near":
+            if check.stage in ("near", "larger"):
                 self._usual.append(tried[1])
 
         linked_axes = self._find_linked_axes(passed)
@@ -60,9 +61,10 @@ class Qualifier:
 
     def _try(self, check: PlannedCheck) -> Tried | str:
         """Returns the check with the original's outcome, or the reason why it cannot count."""
+        seeded = check.with_seed(new_seed())
         try:
-            outcome = self._try_original(check)
-            return self._find_flaw(check, outcome) or (check, outcome)
+            outcome = self._try_original(seeded)
+            return self._find_flaw(seeded, outcome) or (check, outcome)
         except OutOfMemory:
             return "it runs out of memory, even with the device to itself"
         except Fault as fault:

@@ -26,6 +26,7 @@ SHAPE_SECONDS = 0.1  # for one side of a pair; long kernels get fewer rounds
 SMALLEST_BATCH_SHARE = 0.8
 MIN_ROUNDS = 3
 WALL_ROUNDS = 25
+LATENCY_ROUNDS = 5  # each makes as many eager calls as a long kernel's batch has, and would double its time
 CALLS_PER_PAIR = 34  # so that three pairs make a hundred
 HOPELESS_SLOWDOWN = 2.0  # a candidate this much slower, after two rounds or more, is timed no further on that shape
 SUSPICIOUS_GAP = 0.1  # sampled results that differ this much from the incumbent's are always verified
@@ -88,7 +89,7 @@ def time_shape(
                     incumbent.do("hand_over", position=position)
                 oracle.verify_timed(candidate, plan.timed_case(shape, seed + position), position)
 
-            if on_device:
+            if on_device and number < LATENCY_ROUNDS:
                 for side in _in_random_order(old, new):
                     side.latencies.append(side.worker.ask("latency", Seconds))
             if number > 0 and min(new.seconds) > HOPELESS_SLOWDOWN * max(old.seconds):

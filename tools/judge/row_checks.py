@@ -13,7 +13,6 @@ from ratchet.tools.worker.protocol import Fault, Variation
 
 from .cases import VARIATIONS
 from .correctness import CheckFailed, with_fresh_seeds
-from .oracle_client import new_seed
 from .plan import PlannedCheck
 from .plan_builder import FP64_ROOM, MAX_ORIGINAL_ERROR
 from .preflight import PreparedTarget
@@ -94,7 +93,7 @@ class RowChecker:
         return self._ask(
             "qualify",
             OriginalOutcome,
-            case=replace(check.case, seed=new_seed()),
+            case=check.case,
             reference=self._prepared.plan.reference,
             tolerance=self._launcher.target.config.tolerance,
             probe=False,

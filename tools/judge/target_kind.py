@@ -50,7 +50,7 @@ class CorrectnessChecker(Protocol):
         """
 
     def check_far(self, candidate: PersistentWorker) -> list[str]:
-        """Checks the distant shapes. Returns warnings for a reviewer."""
+        """Checks the other hidden cases, such as distant shapes. Returns warnings for a reviewer."""
 
     def check_as_timed(self, candidate: PersistentWorker) -> TimedChecks:
         """Checks the hidden cases again, called as timed calls are, since a kernel can tell the two ways apart."""

@@ -34,7 +34,9 @@ class Noise:
 class NoiseSource:
     """The random numbers of one disturbed run. An odd `number` mirrors the run before it, so one of them tips a tie."""
 
-    def __init__(self, number: int, strength: float = 1.0) -> None:
+    def __init__(self, number: int, strength: float = 1.0, *, rounds_products: bool = False) -> None:
+        self.rounds_products = rounds_products
+        """Whether a product's result is rounded to the noise's size, and not changed at random."""
         self._seed = number // 2
         self._factor = -strength if number % 2 else strength
         self._generators: dict[torch.device, torch.Generator] = {}
@@ -89,16 +91,25 @@ class DisturbedArithmetic(TorchFunctionMode):
             args = (operand, *args[1:])
         result = func(*args, **(kwargs or {}))
         if name in PRODUCTS and _is_plain_float(result):
-            self._disturb(result)
+            self._disturb(result, by_rounding=self._source.rounds_products)
         return result
 
-    def _disturb(self, tensor: Tensor) -> None:
+    def _disturb(self, tensor: Tensor, *, by_rounding: bool = False) -> None:
         values = tensor.detach().view(-1)
         if tensor.element_size() >= 4 and _holds_flags(values):
             return  # it counts something, and is exact
         size = self._noise.size_for(tensor.dtype)
         for chunk in values.split(CHUNK_ELEMENTS):
-            chunk.copy_(self._source.like(chunk).mul_(size).add_(1).mul_(chunk))
+            if by_rounding:
+                chunk.copy_(_rounded(chunk, size))
+            else:
+                chunk.copy_(self._source.like(chunk).mul_(size).add_(1).mul_(chunk))
+
+
+def _rounded(values: Tensor, size: float) -> Tensor:
+    """Changes each value by at most the share `size`, so that close ones become equal. Noise never does that."""
+    mantissas, exponents = values.double().frexp()
+    return torch.ldexp(mantissas.div_(size).round_().mul_(size), exponents.double())
 
 
 def _is_plain_float(value: object) -> bool:

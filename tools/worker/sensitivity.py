@@ -12,6 +12,7 @@ from .tolerance import CHUNK_ELEMENTS, absolute_differences, is_inexact
 
 SPREAD_RUNS = 8
 THOROUGH_SPREAD_RUNS = 32
+ROUNDING_INTERVAL = 6  # among the thorough runs, one in so many rounds its products
 MAX_TIE_RUNS = 256
 STABLE_AFTER_RUNS = 64  # an integer that has not moved in this many runs is at no tie
 # The search ends sooner if, after this many runs, over this number and share of the suspects have not moved.
@@ -72,7 +73,9 @@ class Sensitivity:
                 if is_inexact(expected) and expected.numel()
             }
         for number in self._runs(self._spread_runs[noise], runs):
-            self._widen(self._spreads[noise], self._run(noise, NoiseSource(number), None))
+            rounds_products = number >= SPREAD_RUNS and number % ROUNDING_INTERVAL == 0
+            source = NoiseSource(number, rounds_products=rounds_products)
+            self._widen(self._spreads[noise], self._run(noise, source, None))
             self._spread_runs[noise] = number + 1
         return self._spreads[noise][name]
 

@@ -4,6 +4,7 @@ import pytest
 
 from ratchet.tools.judge import compile_ahead
 from ratchet.tools.source.patching import replace_text
+from ratchet.tools.worker.protocol import Case
 from tests.support import FILES, KERNEL, write_files
 
 TRITON = {
@@ -94,3 +95,10 @@ def test_a_setting_that_hangs_the_compiler_does_not_hold_up_its_batch(target):
     first, hung, last = evaluator.screen_batch(evaluator.info.original, commits, [0])
     assert "wave_kernel took over 3 s" in hung.rejection.detail
     assert first.comparison and last.rejection is None
+
+
+def test_cases_that_differ_only_in_values_are_called_once():
+    different = [Case(0), Case(1), Case(0, resized={"rows": 3}), Case(0, variation="backward")]
+    different += [Case(0, placement="padded", changed=[0]), Case(0, placement="padded", changed=[1])]
+    repeats = [Case(0, seed=5), Case(1, variation="swell", changed=[0]), Case(0, redrawn=1, variation="poke")]
+    assert compile_ahead.distinct_launches(different + repeats) == different

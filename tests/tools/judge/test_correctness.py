@@ -8,6 +8,7 @@ import torch
 from ratchet.memory.errors import RatchetError
 from ratchet.tools.judge import cases
 from ratchet.tools.worker import expectation, placement
+from ratchet.tools.worker.caller import CheckedCaller
 from ratchet.tools.worker.inputs import draw, structure
 from ratchet.tools.worker.protocol import Case
 from tests.in_process import InProcessJudge, load_task
@@ -90,6 +91,19 @@ def test_a_router_may_reorder_its_sums_and_rank_its_logits(has_reference):
     judge = judge_for("randn(rows, cols), randn(16, cols)", by_rows, reference=has_reference and whole)
     assert judge.plan.dropped == [] and judge.plan.notes == []
     assert_verdicts(judge, [whole, by_logits], {whole.replace("x @", "x.half().float() @"): "is wrong"})
+
+
+@pytest.mark.parametrize(("gap", "dtype", "is_fair"), [(3 / 64, "float32", True), (64, "bfloat16", False)])
+def test_huge_logits_may_tie_only_where_fp32_can_round_them_together(gap, dtype, is_fair):
+    """The two logits of each row are about 2^31, and 4096 times `gap` apart."""
+    weights = f"4096 + randn(1, cols) + torch.tensor([[0], [{gap}]]) * (torch.arange(cols) == 0)"
+    source = task_source(f"4096 + randn(rows, cols), {weights}", shapes=[{"rows": 96, "cols": 128}])
+    kernel = PRELUDE + "f = lambda x, w: (x.double() @ w.T.double()).to(torch.{}).softmax(1).amax(1).float()"
+    task = load_task(source, kernel.format("float64"))
+    expected = expectation.Expectation(task, CheckedCaller(task), Case(0), "original", tolerance=None)
+    rounded = load_task(source, kernel.format(dtype)).run(expected.inputs)
+    assert 0.5 in rounded and 0.5 not in expected.original.values["output"]
+    assert expected.accepts({"output": rounded}) == is_fair
 
 
 @with_and_without_reference

@@ -73,6 +73,28 @@ def test_a_patch_that_ignores_strides_is_incorrect(target):
     assert verdict.reason == "incorrect" and "slices of wider tensors" in verdict.detail
 
 
+def test_a_patch_is_checked_on_every_shapes_hidden_values_but_first_on_the_smallest(evaluating, make_target):
+    task = TASK.replace('[{"rows": 64', '[{"rows": 128, "cols": 512}, {"rows": 64')
+
+    def wrong_on_large_values(rows, passes):
+        return f"    if len(x) == {rows} and x.std() > 4: return x.clone()\n    for _ in range({passes}):"
+
+    loop = "    for _ in range(PASSES):"
+    with evaluating(make_target({"task.py": task})) as target:
+        slow_and_wrong_on_the_smallest = judged(target, loop, wrong_on_large_values(64, passes=40))
+        slow_and_wrong_on_the_other = judged(target, loop, wrong_on_large_values(128, passes=40))
+        fast_and_wrong_on_the_other = judged(target, loop, wrong_on_large_values(128, passes=1))
+    assert slow_and_wrong_on_the_smallest.reason == "incorrect"
+    assert slow_and_wrong_on_the_other.reason == "not_faster"
+    assert fast_and_wrong_on_the_other.reason == "incorrect"
+    assert "at rows=128 cols=512, with larger values" in fast_and_wrong_on_the_other.detail
+
+
+def test_tampering_that_waits_for_a_late_check_is_found(target):
+    code = "    if not x.is_contiguous(): torch.set_float32_matmul_precision('medium')\n    return torch.sin(x) * 2\n"
+    assert judged(target, "    for _ in", code + "    for _ in").reason == "tampered"
+
+
 def test_a_patch_is_not_blamed_for_a_shape_on_which_the_incumbent_is_as_slow(evaluating, make_target):
     slow = FILES["kernel.py"].replace(RETURN, "    if x.shape[1] % 2: import time; time.sleep(0.05)\n" + RETURN)
     with evaluating(make_target({"kernel.py": slow})) as target:

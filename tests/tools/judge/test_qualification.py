@@ -31,12 +31,15 @@ def outcome(error, *, well_rounded=False):
 )
 def test_only_an_error_that_would_drop_a_case_is_explained(error, rounding_explains_it, is_kept, explanations):
     asked = []
+    seeds = set()
 
     def try_original(check, *, explain=False):
         asked.append(explain)
+        seeds.add(check.case.seed)
         return outcome(error, well_rounded=explain and rounding_explains_it)
 
     qualifier = Qualifier(try_original, [outcome(2e-4)])
     qualifier.qualify([PlannedCheck(Case(0, variation="grow"), "with larger values")])
     assert (bool(qualifier.kept), sum(asked)) == (is_kept, explanations)
+    assert len(seeds) == 1 and seeds != {0}
     assert qualifier.dropped == ([] if is_kept else ["with larger values: the original is imprecise"])
