@@ -13,6 +13,7 @@ from markupsafe import Markup
 from ratchet.agent.review.series import Series
 from ratchet.agent.state.folder import RunFolder, iteration_name
 from ratchet.agent.state.run import Run
+from ratchet.agent.state.status import describe
 from ratchet.agent.state.table import TableState
 from ratchet.memory.records import describe_shape
 from ratchet.tools.common.text import harmless
@@ -87,7 +88,15 @@ def render(name: str, values: Mapping[str, object]) -> str:
 def refresh_reports(series: Series) -> None:
     """Rewrites the reports after a review, unless the run is live. A live run does so at its next iteration."""
     if not series.folder.live:
-        write_reports(series.folder, series.run)
+        write_reports(series.folder, as_it_stands(series))
+
+
+def as_it_stands(series: Series) -> Run:
+    """Returns the run to report on. One that was killed counts as stopped, though it could not store that."""
+    if describe(series.folder).status != "interrupted":
+        return series.run
+    note = f"It was interrupted. Continue it with: {text.command(series, 'resume')}"
+    return series.run.model_copy(update={"status": "stopped", "note": note})
 
 
 def _without_control_characters(value: object) -> object:

@@ -8,9 +8,10 @@ from ratchet.memory.errors import RatchetError
 from ratchet.tools.common.python_source import parse_python
 from ratchet.tools.common.text import printable
 from ratchet.tools.projects.suites.assembly import KERNEL_NAME
-from ratchet.tools.projects.suites.origin import ORIGIN_NAME, Origin
+from ratchet.tools.projects.suites.origin import Origin
 from ratchet.tools.projects.suites.reading import parse_json
 from ratchet.tools.source.repository import Repository, scratch_repository
+from ratchet.tools.target.visible import ORIGIN_NAME
 
 from .series import Series
 

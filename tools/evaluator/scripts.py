@@ -18,7 +18,13 @@ from ratchet.tools.execution.watchdog import START_SECONDS
 from ratchet.tools.judge.harness import Harness
 from ratchet.tools.source.worktree import Worktree
 from ratchet.tools.target.environment import RECORDING_FOLDER
-from ratchet.tools.target.visible import MANIFEST_NAME, copy_visible_calls, for_recording, without_hidden_shapes
+from ratchet.tools.target.visible import (
+    MANIFEST_NAME,
+    copy_visible_calls,
+    for_recording,
+    visible_benchmark_files,
+    without_hidden_shapes,
+)
 from ratchet.tools.worker.script import SIGNAL_EXIT_BASE, TIMED_OUT
 
 from .interface import ScriptResult
@@ -53,9 +59,10 @@ class ScriptRunner:
         """Yields an unbuilt worktree whose task and recording have no hidden case, and deletes it afterwards."""
         tree = self._workspace.check_out(commit)
         try:
-            task_path = self._target.task_in(tree.root)
-            if task_path.is_file() and tree.holds(task_path):
-                task_path.write_bytes(encode(self._task_source))
+            for path, content in self._visible_files.items():
+                in_repo = self._target.in_repo(path)
+                if in_repo and (tree.root / in_repo).is_file() and tree.holds(tree.root / in_repo):
+                    (tree.root / in_repo).write_bytes(content)
             if self._recording:
                 tree.env["RATCHET_RECORDING"] = str(self._recording)
             yield tree
@@ -82,7 +89,7 @@ class ScriptRunner:
             return self._workspace.run(tree, command, seconds=START_SECONDS + seconds, sandbox=sandbox)
 
     def _narrow_sandbox(self, folder: Path) -> Sandbox:
-        """Hides the judge's worktrees, and covers the user's own task and recording with their visible versions.
+        """Hides the judge's worktrees, and covers the user's own task and its data with their visible versions.
 
         `folder` is the script's own, and stays in view.
         """
@@ -91,10 +98,10 @@ class ScriptRunner:
         if self._recording:
             shown[self._recording] = self._recording
             shown[self._target.folder / RECORDING_FOLDER] = self._recording
-        if self._target.task_path.is_file():
-            task_copy = folder / "task.txt"
-            task_copy.write_bytes(encode(self._task_source))
-            shown[self._target.task_path] = task_copy
+        for number, (path, content) in enumerate(self._visible_files.items()):
+            if path.is_file():
+                shown[path] = folder / f"visible-{number}"
+                shown[path].write_bytes(content)
         own_tmp = folder / "tmp"
         own_tmp.mkdir()
         return self._pool.sandbox.narrowed(tmp=own_tmp, hidden=self._pool.folder, shown=shown)
@@ -108,6 +115,12 @@ class ScriptRunner:
         copy = self._workspace.folder / "visible-recording"
         copy_visible_calls(recording, copy)
         return copy
+
+    @cached_property
+    def _visible_files(self) -> dict[Path, bytes]:
+        """What a script finds in place of each of the user's files that has hidden cases, but for a recording's."""
+        task_path = self._target.task_path
+        return {task_path: encode(self._task_source)} | visible_benchmark_files(task_path.parent)
 
     @cached_property
     def _task_source(self) -> str:

@@ -1,4 +1,4 @@
-"""Makes the versions of a task and of its recording that a proposer may see, which have no hidden case."""
+"""Makes the versions of a task and of its data files that a proposer may see, which have no hidden case."""
 
 import ast
 import hashlib
@@ -6,12 +6,14 @@ import json
 import re
 import shutil
 from pathlib import Path
+from typing import Any
 
 from ratchet.tools.common.python_source import parse_python
 
 HIDDEN_NAME = "HIDDEN_SHAPES"
 WITHHELD = f"{HIDDEN_NAME} = []".encode()
 MANIFEST_NAME = "calls.json"
+ORIGIN_NAME = "benchmark.json"
 CHECKSUM = re.compile(r"""(?<=Recording\(["'])[0-9a-f]+""")
 
 
@@ -47,6 +49,24 @@ def for_recording(task_source: str, recording: Path) -> str:
     """Gives a captured task the checksum of another recording, so that it accepts that one."""
     checksum = hashlib.sha256((recording / MANIFEST_NAME).read_bytes()).hexdigest()
     return CHECKSUM.sub(checksum, task_source)
+
+
+def visible_benchmark_files(folder: Path) -> dict[Path, bytes]:
+    """Returns what to show in place of each file of an imported benchmark's task that tells a hidden workload."""
+    origin_path = folder / ORIGIN_NAME
+    try:
+        origin = json.loads(origin_path.read_bytes())
+        hidden_shapes = origin["hidden_shapes"]
+        timed = [workload for workload in origin["recorded"] if workload["shape"] not in hidden_shapes]
+        withheld = _tensor_files(origin["recorded"]) - _tensor_files(timed)
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}  # the task was not imported, though it may have a file of that name
+    visible_origin = json.dumps(origin | {"hidden_shapes": [], "recorded": timed})
+    return {origin_path: visible_origin.encode()} | {folder / name: b"" for name in withheld}
+
+
+def _tensor_files(workloads: list[dict[str, Any]]) -> set[str]:
+    return {Path(tensor["file"]).name for workload in workloads for tensor in workload["tensors"].values()}
 
 
 def _fills_hidden_shapes(statement: ast.stmt) -> bool:

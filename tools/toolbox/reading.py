@@ -10,7 +10,7 @@ from ratchet.memory.diagnosis import Limiter
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.store.filters import Filter
 from ratchet.tools.source.repository import REGULAR_MODES, Repository
-from ratchet.tools.target.visible import without_hidden_shapes
+from ratchet.tools.target.visible import visible_benchmark_files, without_hidden_shapes
 
 from .context import ToolContext
 from .tool import Arguments
@@ -59,7 +59,7 @@ def read_kernel(context: ToolContext, arguments: ReadKernel) -> str:
     if files != [path]:
         return _first_lines(_folder_entries(files, folder_prefix), MAX_ENTRIES)
 
-    text = repository.read(context.draft, path) or ""
+    text = _benchmark_texts(repository).get(path, repository.read(context.draft, path) or "")
     if modes[path] not in REGULAR_MODES:
         return f"{path} is a symbolic link to {text}."
     if "\0" in text:
@@ -109,12 +109,20 @@ def search_history(context: ToolContext, arguments: SearchHistory) -> str:
 
 
 def _search(repository: Repository, commit: str, pattern: str, under: str) -> list[str]:
-    """Returns the matching lines of a commit, except those of the task that give its hidden shapes."""
+    """Returns the matching lines of a commit, except those that give the task's hidden shapes."""
     task = repository.target.in_repo(repository.target.task_path)
     source = repository.target.task_source
     pairs = zip(source.split("\n"), without_hidden_shapes(source).split("\n"), strict=True)
     withheld = tuple(f"{task}:{number}:" for number, (line, shown) in enumerate(pairs, 1) if line != shown)
+    withheld += tuple(f"{path}:" for path in _benchmark_texts(repository))
     return [match for match in repository.grep(commit, pattern, under) if not match.startswith(withheld)]
+
+
+def _benchmark_texts(repository: Repository) -> dict[str, str]:
+    """Returns what to show of each file that has an imported benchmark's hidden workloads, by its path."""
+    target = repository.target
+    files = visible_benchmark_files(target.task_path.parent)
+    return {target.in_repo(path) or str(path): content.decode() for path, content in files.items()}
 
 
 def _folder_entries(files: list[str], folder_prefix: str) -> list[str]:

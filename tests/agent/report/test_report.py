@@ -167,3 +167,12 @@ def test_what_asks_nothing_of_a_reviewer_is_only_in_the_details(report):
     assert all(line in Page(page).text for line in routine)
     assert "Be wary" not in report([attempt(1, "tampered", None)])[2]
     assert "for tampering" in report([attempt(1), attempt(2, "tampered", None)])[2]
+
+
+def test_the_report_of_a_killed_run_says_that_it_was_interrupted(tmp_path):
+    folder, run = start_run(tmp_path / "target", tmp_path)
+    folder.save(run.model_copy(update={"status": "running", "seconds": 5.0}))
+    printed = command("report", folder.path).output
+    for form in (printed, (folder.path / "REPORT.md").read_text(), (folder.path / "report.html").read_text()):
+        assert "It was interrupted" in form and "had not ended" not in form
+    assert printed.startswith("Run stopped") and folder.load().status == "running"

@@ -23,7 +23,11 @@ HIDDEN_SIZE = "437"
 @pytest.fixture(scope="module")
 def target(evaluating, tmp_path_factory):
     task = TASK + f'\nHIDDEN_SHAPES = [\n    {{"rows": 3, "cols": {HIDDEN_SIZE}}},\n]\n'
-    with evaluating(write_files(tmp_path_factory.mktemp("target"), FILES | {"task.py": task})) as opened:
+    timed = {"shape": {"rows": 64}, "tensors": {"x": {"file": "timed.tensor"}}}
+    hidden = {"shape": {"rows": int(HIDDEN_SIZE)}, "tensors": timed["tensors"] | {"w": {"file": "hidden.tensor"}}}
+    origin = {"hidden_shapes": [hidden["shape"]], "recorded": [timed, hidden]}
+    imported = {"benchmark.json": json.dumps(origin), "timed.tensor": "shown", "hidden.tensor": HIDDEN_SIZE}
+    with evaluating(write_files(tmp_path_factory.mktemp("target"), FILES | imported | {"task.py": task})) as opened:
         yield opened
 
 
@@ -84,6 +88,24 @@ Path("/tmp/left-by-a-script").touch()
 """
     assert call("run_script", code=code) == f"[]\n[False, False]\n{NO_MEASUREMENT}"
     assert not (pool.folder / "tmp/left-by-a-script").exists()
+
+
+@needs_bubblewrap
+def test_a_script_sees_only_the_timed_workloads_of_an_imported_benchmark(call, target):
+    repository, _ = target
+    code = f"""
+from pathlib import Path
+for folder in (Path.cwd(), Path({str(repository.target.folder)!r})):
+    texts = [(folder / name).read_text() for name in ("benchmark.json", "hidden.tensor", "timed.tensor")]
+    print({HIDDEN_SIZE!r} in "".join(texts), "timed.tensor" in texts[0], texts[2])
+"""
+    assert call("run_script", code=code) == f"False True shown\nFalse True shown\n{NO_MEASUREMENT}"
+
+
+def test_read_kernel_withholds_the_hidden_workloads_of_an_imported_benchmark(call):
+    assert "timed.tensor" in (origin := call("read_kernel", path="benchmark.json")) and HIDDEN_SIZE not in origin
+    assert HIDDEN_SIZE not in call("read_kernel", path="hidden.tensor")
+    assert call("read_kernel", pattern=HIDDEN_SIZE) == "No match."
 
 
 def test_read_kernel_withholds_the_hidden_shapes(call):

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from ratchet.memory.records import Shape
 from ratchet.tools.projects.adapter import Blueprint
 from ratchet.tools.projects.shapes import ShapeRequest
+from ratchet.tools.target.visible import ORIGIN_NAME
 
-from .origin import ORIGIN_NAME, Origin
+from .origin import Origin
 
 KERNEL_NAME = "kernel.py"
 PROBLEM_NAME = "problem.py"

@@ -6,7 +6,6 @@ from pydantic import BaseModel
 
 from ratchet.memory.records import Shape
 
-ORIGIN_NAME = "benchmark.json"
 Suite = Literal["SOL-ExecBench", "FlashInfer Trace", "Atrex-Bench"]
 
 
