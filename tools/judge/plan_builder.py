@@ -87,7 +87,7 @@ class PlanBuilder:
         self._launcher.progress("preflight: qualifying hidden cases")
         hidden = [] if first_shape_only else hidden_checks(task, surveys, self._target.config)
         self._compile_ahead(hidden)
-        qualifier = Qualifier(partial(self._try_original, reference=reference), outcomes)
+        qualifier = Qualifier(partial(self._try_original, reference=reference), outcomes, self._compile_ahead)
         with pool.lock(exclusive=False):
             qualifier.qualify(hidden)
             constants = self._find_constants(task, surveys)
@@ -110,8 +110,9 @@ class PlanBuilder:
         )
 
     def _compile_ahead(self, checks: list[PlannedCheck]) -> None:
-        self._compiler.find(check.case for check in checks)
-        self._compiler.compile()
+        if checks:
+            self._compiler.find(check.case for check in checks)
+            self._compiler.compile()
 
     def _read_declarations(self) -> Declarations:
         target = self._target

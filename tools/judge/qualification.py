@@ -1,5 +1,6 @@
 """Sorts the hidden checks into those that the original passes, which count, and those that are dropped."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import combinations
 from typing import Protocol
@@ -30,8 +31,15 @@ class TryOriginal(Protocol):
 class Qualifier:
     """Tries the original on hidden checks. Afterwards, `kept` and `dropped` hold the result."""
 
-    def __init__(self, try_original: TryOriginal, visible: list[OriginalOutcome]) -> None:
+    def __init__(
+        self,
+        try_original: TryOriginal,
+        visible: list[OriginalOutcome],
+        compile_ahead: Callable[[list[PlannedCheck]], None] = lambda _: None,
+    ) -> None:
+        """`compile_ahead` is given the checks that come up while others are tried, and that may each need a compile."""
         self._try_original = try_original
+        self._compile_ahead = compile_ahead
         self._visible = visible
         self._usual = list(visible)
         """The outcomes of the visible checks, and of the nearby ones that were kept."""
@@ -98,9 +106,11 @@ class Qualifier:
         if not isinstance(together, str):
             return together
 
+        narrowed = {position: _changing(check, [position]) for position in _to_try_alone(positions)}
+        self._compile_ahead(list(narrowed.values()))
         alone: dict[int, Tried] = {}
-        for position in _to_try_alone(positions):
-            tried = self._try(_changing(check, [position]))
+        for position, narrowed_check in narrowed.items():
+            tried = self._try(narrowed_check)
             if not isinstance(tried, str):
                 alone[position] = tried
         if case.placement == "padded":

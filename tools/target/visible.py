@@ -57,8 +57,9 @@ def visible_benchmark_files(folder: Path) -> dict[Path, bytes]:
     try:
         origin = json.loads(origin_path.read_bytes())
         hidden_shapes = origin["hidden_shapes"]
-        timed = [workload for workload in origin["recorded"] if workload["shape"] not in hidden_shapes]
-        withheld = _tensor_files(origin["recorded"]) - _tensor_files(timed)
+        recorded = origin.get("recorded", [])
+        timed = [workload for workload in recorded if workload["shape"] not in hidden_shapes]
+        withheld = _tensor_files(recorded) - _tensor_files(timed)
     except (OSError, ValueError, KeyError, TypeError):
         return {}  # the task was not imported, though it may have a file of that name
     visible_origin = json.dumps(origin | {"hidden_shapes": [], "recorded": timed})

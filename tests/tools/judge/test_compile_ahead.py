@@ -102,3 +102,25 @@ def test_cases_that_differ_only_in_values_are_called_once():
     different += [Case(0, placement="padded", changed=[0]), Case(0, placement="padded", changed=[1])]
     repeats = [Case(0, seed=5), Case(1, variation="swell", changed=[0]), Case(0, redrawn=1, variation="poke")]
     assert compile_ahead.distinct_launches(different + repeats) == different
+
+
+def test_the_kernels_for_one_arguments_layout_at_a_time_are_compiled_together(evaluating, pool, tmp_path, monkeypatch):
+    """The original ignores the strides of `z`, so preflight tries each layout again on one argument at a time."""
+    kernel = """
+import torch, triton.compiler
+def add(x, z):
+    source = triton.compiler.Source(f"kernel-add-{x.is_contiguous()}-{z.is_contiguous()}")
+    triton.compiler.compile(source, options={"hangs": False}).run()
+    return x + z.as_strided(z.shape, (z.shape[1], 1))
+"""
+    task = """
+import kernel, torch
+SHAPES = [{"rows": 8, "cols": 32}]
+make_inputs = lambda shape, device: [torch.randn(shape["rows"], shape["cols"]) for _ in range(2)]
+run = kernel.add
+"""
+    config = FILES["ratchet.toml"] + f'env = {{ PYTHONPATH = "{write_files(tmp_path / "site", TRITON)}" }}\n'
+    monkeypatch.setattr(compile_ahead, "DEVICES", ("cpu",))
+    with evaluating(write_files(tmp_path / "target", {"ratchet.toml": config, "kernel.py": kernel, "task.py": task})):
+        compiled = when_compiled(pool, "add")
+    assert len(compiled) == 4 and set(compiled.values()) == {"ahead"}
