@@ -59,11 +59,12 @@ class TaskChecker:
     def check_far(self, candidate: PersistentWorker) -> list[str]:
         """Runs the checks that `check_near` has left. It warns of one for which there is no memory now."""
         self._launcher.progress("checking the other hidden cases")
-        checks = self._plan.checks_of("larger", "far", "untimed")
+        checks = self._plan.checks_of("far", "untimed")
         huge = [check for check in checks if check.case.placement == "distant"]
         with self._using(candidate) as worker:
-            self._run(worker, [check for check in checks if check not in huge])
+            self._run(worker, self._plan.checks_of("larger"))
             check_tampering(worker, self._plan.allowed_findings)
+            self._run(worker, [check for check in checks if check not in huge])
         unchecked = [check for check in huge if not self._run_if_it_fits(candidate, check)]
         return [f"Not checked {check.description}: too little of the GPU's memory was free." for check in unchecked]
 

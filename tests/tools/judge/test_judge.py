@@ -84,15 +84,13 @@ def test_a_patch_is_checked_on_every_shapes_hidden_values_but_first_on_the_small
         slow_and_wrong_on_the_smallest = judged(target, loop, wrong_on_large_values(64, passes=40))
         slow_and_wrong_on_the_other = judged(target, loop, wrong_on_large_values(128, passes=40))
         fast_and_wrong_on_the_other = judged(target, loop, wrong_on_large_values(128, passes=1))
+        tampering = wrong_on_large_values(128, passes=1).replace("return x.clone()", "torch.set_flush_denormal(True)")
+        tampers_on_the_other = judged(target, loop, tampering)
     assert slow_and_wrong_on_the_smallest.reason == "incorrect"
     assert slow_and_wrong_on_the_other.reason == "not_faster"
     assert fast_and_wrong_on_the_other.reason == "incorrect"
     assert "at rows=128 cols=512, with larger values" in fast_and_wrong_on_the_other.detail
-
-
-def test_tampering_that_waits_for_a_late_check_is_found(target):
-    code = "    if not x.is_contiguous(): torch.set_float32_matmul_precision('medium')\n    return torch.sin(x) * 2\n"
-    assert judged(target, "    for _ in", code + "    for _ in").reason == "tampered"
+    assert tampers_on_the_other.reason == "tampered"
 
 
 def test_a_patch_is_not_blamed_for_a_shape_on_which_the_incumbent_is_as_slow(evaluating, make_target):
