@@ -109,6 +109,7 @@ def time_ratchet(checkout, rows, options):
 
     verdicts = [json.loads(line) for line in done.stdout.splitlines()]
     assert [verdict["reason"] for verdict in verdicts] == kinds, done.stdout + done.stderr
+    print(*(line for line in done.stderr.splitlines() if " clock: " in line), file=sys.stderr)  # it names the hardware
     timed = verdicts[1:]
     return {kind: fmean(each["seconds"] for each in timed if each["reason"] == kind) for kind in options.patches}
 

@@ -81,12 +81,11 @@ class TableLoop:
         state = TableState.load(self._journal.folder)
         if state and not state.hardware.same_kind(hardware):
             raise RatchetError(f"the rows so far are for {state.hardware.name}; for {hardware.name}, start a new run")
-        format_notes = self._table.format.notes(partial(self._repository.read, self._base.commit))
         return state or TableState(
             hardware=hardware,
             table=self._table.format.name,
             notes=[
-                *format_notes,
+                *self._table.format.notes(partial(self._repository.read, self._base.commit)),
                 f"The rows are for {describe_setting(dict(self._table.facts.platform))}.",
                 *self._commit_note(),
             ],

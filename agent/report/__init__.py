@@ -85,13 +85,16 @@ def render(name: str, values: Mapping[str, object]) -> str:
     return _environment.get_template(f"{name}.j2").render(values)
 
 
-def refresh_reports(series: Series) -> None:
-    """Rewrites the reports after a review, unless the run is live. A live run does so at its next iteration."""
-    if not series.folder.live:
-        write_reports(series.folder, as_it_stands(series))
+def refresh_reports(series: Series) -> Run:
+    """Rewrites the reports, and returns the run as they show it. A live run rewrites them at its next iteration."""
+    if series.folder.live:
+        return series.run
+    run = _as_it_stands(series)
+    write_reports(series.folder, run)
+    return run
 
 
-def as_it_stands(series: Series) -> Run:
+def _as_it_stands(series: Series) -> Run:
     """Returns the run to report on. One that was killed counts as stopped, though it could not store that."""
     if describe(series.folder).status != "interrupted":
         return series.run

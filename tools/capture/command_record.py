@@ -50,9 +50,8 @@ class CommandRecord(BaseModel):
 
 
 def variables_to_keep() -> dict[str, str]:
-    names = [
-        name
+    return {
+        name: value
         for name, value in os.environ.items()
         if name.startswith(KEPT_VARIABLES) and not may_be_credential(name, value)
-    ]
-    return {name: os.environ[name] for name in names}
+    }

@@ -74,7 +74,7 @@ class TaskChecker:
         A case does not count if the original fails it in this way too, such as by not being capturable there.
         """
         self._launcher.progress("checking the hidden cases as timed calls")
-        checks = self._plan.checks_of("near", "larger", "far")
+        checks = self._plan.timed_checks
         while True:
             try:
                 return self._run_as_timed(candidate, checks)

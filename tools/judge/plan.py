@@ -74,6 +74,11 @@ class Plan:
         return [check for check in self.checks if check.stage in stages]
 
     @property
+    def timed_checks(self) -> list[PlannedCheck]:
+        """The hidden checks that a winner must pass again, called as timed calls are."""
+        return self.checks_of("near", "larger", "far")
+
+    @property
     def hidden_checks(self) -> list[PlannedCheck]:
         """The checks that a candidate must pass beyond the visible ones."""
         return [check for check in self.checks if check.stage != "visible"]

@@ -52,7 +52,7 @@ class RowChecker:
 
     def check(self, candidate: PersistentWorker, sizes: list[Sizes]) -> None:
         """Checks each size on plain values, and the first on other values too. Raises `Rejection` at a failure."""
-        plain = [visible_check(size) for size in sizes]
+        plain = [_visible_check(size) for size in sizes]
         survey, outcome = self._qualify(sizes[0])
         first = plain[0]
         varied = [
@@ -80,7 +80,7 @@ class RowChecker:
             try:
                 survey = self._ask("survey", ShapeSurvey, case=case_for(shape))
                 pool.turns.memory = max(pool.turns.memory, FP64_ROOM * survey.size)
-                outcome = self._try_original(visible_check(shape))
+                outcome = self._try_original(_visible_check(shape))
             except (Fault, HarnessError) as error:
                 raise OriginalFails(shape, f"fails: {last_lines(str(error), 1)}") from None
             limit = max(MAX_ORIGINAL_ERROR, self._launcher.target.config.tolerance or 0)
@@ -108,5 +108,5 @@ class RowChecker:
         return self._launcher.retry_with_room(attempt)
 
 
-def visible_check(size: Sizes) -> PlannedCheck:
+def _visible_check(size: Sizes) -> PlannedCheck:
     return PlannedCheck(case_for(size), f"at {describe_shape(dict(size))}", "visible")

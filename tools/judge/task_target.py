@@ -60,7 +60,7 @@ class TaskTarget:
 
     def passed_checks(self, plan: Plan, config: Config) -> list[str]:
         visible = "1 visible shape" if len(plan.shapes) == 1 else f"{len(plan.shapes)} visible shapes"
-        timed_checks = plan.checks_of("near", "larger", "far")
+        timed_checks = plan.timed_checks
         hidden_shapes = sum(1 for check in timed_checks if check.case.resized)
         hidden_values = len(timed_checks) - hidden_shapes
         lines = [

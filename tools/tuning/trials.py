@@ -1,8 +1,6 @@
 """Times settings of one commit's knobs, never the same one twice, and adds them to the tuning table."""
 
-import math
 from dataclasses import dataclass
-from statistics import fmean
 
 from ratchet.memory.records import Timing, Verdict
 from ratchet.memory.store.tuning import Checked
@@ -14,6 +12,7 @@ from ratchet.tools.common.timing_text import by_shape
 from ratchet.tools.evaluator.interface import Comparison, Evaluator, TrialOutcome
 from ratchet.tools.judge.acceptance import regressed
 from ratchet.tools.source.repository import Repository
+from ratchet.tools.tables.totals import weighted_speedup
 
 from .by_shape import MeasuredSettings
 from .knobs import Knob, KnobValues, rewrite
@@ -218,7 +217,7 @@ class TrialRunner:
             self._record(outcome.comparison, setting, checked)
             self.log.append(f"{label}: {timing.speedup:.3f}x, {by_shape(timing)}")
         elif outcome.estimate:
-            overall = math.exp(fmean(map(math.log, outcome.estimate), self._evaluator.info.weights))
+            overall = weighted_speedup(outcome.estimate, self._evaluator.info.weights)
             self._screenings[key] = Dropped(outcome.estimate, overall)
             self.log.append(f"{label}: about {overall:.2f}x, and dropped after a few calls")
         elif outcome.rejection:
