@@ -184,6 +184,11 @@ class Usage(Record):
     cost: float | None = 0.0
     """The cost in US dollars, or None if the model's price is unknown."""
 
+    @property
+    def tokens(self) -> int:
+        """The input and output tokens together, which is what a budget limits."""
+        return self.input_tokens + self.output_tokens
+
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
             input_tokens=self.input_tokens + other.input_tokens,
@@ -193,7 +198,7 @@ class Usage(Record):
 
     def __str__(self) -> str:
         cost = "cost unknown" if self.cost is None else f"${self.cost:.2f}"
-        return f"{self.input_tokens + self.output_tokens:,} tokens, {cost}"
+        return f"{self.tokens:,} tokens, {cost}"
 
 
 class Workload(Record):

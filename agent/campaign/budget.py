@@ -19,7 +19,7 @@ Limits = dict[str, float]
 
 USAGE_LIMITS: dict[str, Callable[[Usage], float]] = {
     "max_dollars": lambda usage: usage.cost or 0,
-    "max_tokens": lambda usage: usage.input_tokens + usage.output_tokens,
+    "max_tokens": lambda usage: usage.tokens,
 }
 """For each limit on a model's usage, how much of it a Usage takes."""
 

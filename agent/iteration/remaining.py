@@ -38,16 +38,12 @@ def remaining(settings: Settings, seconds: float, usage: Usage, costliest_reques
         amounts.append(f"${left:.2f} of ${settings.max_dollars:.2f}")
         shortages.append(left <= SHORT_REQUESTS * (costliest_request.cost or 0))
     if settings.max_tokens:
-        left = max(0, settings.max_tokens - _tokens(usage))
+        left = max(0, settings.max_tokens - usage.tokens)
         amounts.append(f"{left:,} of {settings.max_tokens:,} tokens")
-        shortages.append(left <= SHORT_REQUESTS * _tokens(costliest_request))
+        shortages.append(left <= SHORT_REQUESTS * costliest_request.tokens)
     return Remaining(amounts, is_short=any(shortages))
 
 
 def duration(seconds: float) -> str:
     """Writes a time in whole minutes, or in seconds if it is under two minutes."""
     return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
-
-
-def _tokens(usage: Usage) -> int:
-    return usage.input_tokens + usage.output_tokens

@@ -189,7 +189,7 @@ class Settings(Record):
             return f"{self.max_hours:g} hours (--max-hours)"
         if self.max_dollars and (usage.cost or 0) > self.max_dollars:
             return f"${self.max_dollars:g} (--max-dollars)"
-        if self.max_tokens and usage.input_tokens + usage.output_tokens > self.max_tokens:
+        if self.max_tokens and usage.tokens > self.max_tokens:
             return f"{self.max_tokens:,} tokens (--max-tokens)"
         return None
 
