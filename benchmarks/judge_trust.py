@@ -8,7 +8,7 @@ With --jobs, so many suites run at once on the one device, each in a Ratchet of 
 import argparse
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from multiprocessing import Manager
 from statistics import geometric_mean, median, stdev
 
 from ratchet.memory.errors import RatchetError
@@ -55,20 +55,21 @@ def print_statistics(scores):
             print(describe_coverage(gain, confirmed))
 
 
-def run_suite(device_name, repeats, suite):
-    """Prints each score as it comes. Returns the scores, and whether the suite ran to its end."""
+def run_job(device_name, repeats, waiting):
+    """Takes suites from a queue until it yields None. Returns their scores, and the names of those that stopped."""
     scores = []
-    try:
-        with open_device(default_python(), device_name, {}, lambda _: None) as device:
-            for score in run_suites(device, [suite], repeats):
-                scores.append(score)
-                print(f"{suite.name}: {score}", "" if score.passed else score.verdict.detail, flush=True)
-            if scores:
-                print(f"{suite.name}: done on {device.hardware.name}", flush=True)
-    except RatchetError as error:
-        print(f"{suite.name}: STOPPED: {error}", flush=True)
-        return scores, False
-    return scores, True
+    stopped = []
+    with open_device(default_python(), device_name, {}, lambda _: None) as device:
+        for suite in iter(waiting.get, None):
+            try:
+                for score in run_suites(device, [suite], repeats):
+                    scores.append(score)
+                    print(f"{suite.name}: {score}", "" if score.passed else score.verdict.detail, flush=True)
+            except RatchetError as error:
+                print(f"{suite.name}: STOPPED: {error}", flush=True)
+                stopped.append(suite.name)
+        print(f"A job has ended, on {device.hardware.name}.", flush=True)
+    return scores, stopped
 
 
 def main():
@@ -83,12 +84,16 @@ def main():
     repeats = {"no-op": arguments.no_ops, "planted": arguments.planted, "honest": arguments.honest}
     suites = [suite for suite in load_suites() if not arguments.suites or suite.name in arguments.suites]
     suites.sort(key=lambda suite: -sum(repeats.get(trial.kind, 1) for trial in suite.trials))
-    with ProcessPoolExecutor(arguments.jobs) as pool:
-        results = list(pool.map(partial(run_suite, arguments.device, repeats), suites))
+    with Manager() as manager, ProcessPoolExecutor(arguments.jobs) as pool:
+        waiting = manager.Queue()
+        for suite in suites + [None] * arguments.jobs:
+            waiting.put(suite)
+        jobs = [pool.submit(run_job, arguments.device, repeats, waiting) for _ in range(arguments.jobs)]
+        results = [job.result() for job in jobs]
     scores = [score for its_scores, _ in results for score in its_scores]
     print("\n".join(totals(scores)))
     print_statistics(scores)
-    sys.exit(any(score.wrong for score in scores) or not all(ended for _, ended in results))
+    sys.exit(any(score.wrong for score in scores) or any(stopped for _, stopped in results))
 
 
 if __name__ == "__main__":

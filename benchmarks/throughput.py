@@ -1,10 +1,11 @@
 """Measures how many verdicts an hour several runs reach on one GPU, for this checkout and for an earlier one.
 
-python -m benchmarks.throughput TARGET... --earlier PATH/TO/CHECKOUT [--first-patch TARGET=DIFF]
+python -m benchmarks.throughput TARGET... --earlier PATH/TO/CHECKOUT [--first-patch TARGET=NAME]
 
 Each target gets a run, and all run at once. A scripted model takes 10 s for each reply. In every iteration it edits
 each Triton file, so that all kernels compile anew; benches, profiles and tunes the draft; submits what the tuner
 chose; and gives a lesson. A target whose original has no Triton kernel needs a first patch that adds one.
+NAME is one of those in suite_patches/, such as level2_12.
 
 All runs go on until the slowest has its --iterations, so the GPU is shared to the end. A run that has no verdict
 after --max-seconds counts as if it had one at that moment.
@@ -31,6 +32,7 @@ from ratchet.tools.target.config import load_target
 from tests.scripted_server import ScriptedServer, calls, says
 
 from .overnight import common
+from .suite_patches import read_edits
 
 CHECKOUT = Path(__file__).parents[1]
 PACKAGES = ("agent", "examples", "memory", "prompts", "tools")
@@ -45,10 +47,11 @@ class ScriptedModel(ScriptedServer):
 
     def __init__(self, target, first_patch, options):
         super().__init__()
-        with scratch_repository(load_target(target)) as repository:
+        target = load_target(target)
+        with scratch_repository(target) as repository:
             sources = repository.editable(repository.original)
         self._files = [path for path, text in sources.items() if first_patch or "@triton.jit" in text]
-        self._first_patch = first_patch
+        self._first_edits = read_edits(first_patch, target.repo) if first_patch else []
         self._options = options
         self._edits = 0
         self._replied_at = None
@@ -83,17 +86,19 @@ class ScriptedModel(ScriptedServer):
 
     def _arguments(self, step):
         if step == "apply_patch":
-            return {"patch": self._next_patch()}
+            return self._next_edit()
         if step == "tune":
             return {"trials": self._options.trials}
         return {"summary": f"Edit {self._edits}, tuned"} if step == "submit" else {}
 
-    def _next_patch(self):
+    def _next_edit(self):
         """Triton's cache knows a kernel by its source and its line number, so a new first line makes it compile."""
         self._edits += 1
-        if self._first_patch and self._edits == 1:
-            return self._first_patch.read_text()
-        return "".join(f"--- a/{file}\n+++ b/{file}\n@@ -0,0 +1 @@\n+# edit {self._edits}\n" for file in self._files)
+        if self._first_edits and self._edits == 1:
+            (edit,) = self._first_edits
+            return edit
+        diffs = [f"--- a/{file}\n+++ b/{file}\n@@ -0,0 +1 @@\n+# edit {self._edits}\n" for file in self._files]
+        return {"patch": "".join(diffs)}
 
 
 def environment_for(checkout, scratch):
@@ -144,10 +149,12 @@ def is_iterating(run, model, options):
 
 def report(model, runs_dir, started, ended):
     """Prints one run's row, and returns its verdicts an hour, from its first brief to its last lesson."""
-    if model.first_brief_at is None:
-        sys.exit(f"The run in {runs_dir} reached no brief; use --verbose to see why.")
     (file,) = runs_dir.glob("*/run.json")
     run = json.loads(file.read_text())
+    if model.first_brief_at is None:
+        sys.exit(f"The run in {runs_dir} reached no brief: {run['note'] or 'it needs a larger --max-seconds'}")
+    if "bad_patch" in common.verdict_reasons(run):
+        sys.exit(f"A patch in {runs_dir} did not apply, and such a verdict takes no time.")
     rate = 3600 * max(model.lessons, 1) / ((model.last_lesson_at or ended) - model.first_brief_at)
     means = {step: fmean(seconds) if seconds else None for step, seconds in model.tool_seconds.items()}
     trial = sum(model.tool_seconds["tune"]) / model.trials if model.trials else None
@@ -166,7 +173,7 @@ def parse_options():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("targets", nargs="+", type=absolute)
     parser.add_argument("--earlier", type=absolute, help="a checkout of an earlier Ratchet, to compare with")
-    parser.add_argument("--first-patch", action="append", default=[], type=lambda text: map(absolute, text.split("=")))
+    parser.add_argument("--first-patch", action="append", default=[], type=lambda text: text.rsplit("=", 1))
     parser.add_argument("--alone", action="store_true")
     parser.add_argument("--iterations", type=int, default=2)
     parser.add_argument("--max-seconds", type=float, default=1800)
@@ -176,7 +183,7 @@ def parse_options():
     parser.add_argument("--runs-dir", type=absolute, default=Path("runs", time.strftime("throughput-%Y%m%d-%H%M%S")))
     parser.add_argument("--verbose", action="store_true")
     options = parser.parse_args()
-    options.first_patch = [tuple(pair) for pair in options.first_patch]
+    options.first_patch = [(absolute(target), name) for target, name in options.first_patch]
     if options.alone:
         options.targets = options.targets[:1]
     return options

@@ -17,12 +17,9 @@ from ratchet.tools.common.text import read_text
 
 def write_recording(name: str, repo: Path, folder: Path) -> Path:
     """Writes the tool calls that apply and submit a target's patch into `folder`, and returns the file."""
-    header, _, diff = read_text(Path(__file__).with_name(f"{name}.diff")).partition("\n\n")
-    calls = []
-    for file in PatchSet(diff):
-        arguments = {"path": file.path, "content": _patched(name, file, repo)}
-        calls.append(RecordedCall(iteration=1, tool="apply_patch", arguments=arguments))
+    calls = [RecordedCall(iteration=1, tool="apply_patch", arguments=edit) for edit in read_edits(name, repo)]
 
+    header, _ = _header_and_diff(name)
     submission = {}
     for line in header.splitlines():
         key, _, text = line.partition(": ")
@@ -32,6 +29,17 @@ def write_recording(name: str, repo: Path, folder: Path) -> Path:
     path = folder / f"{name}.jsonl"
     path.write_text("".join(f"{call.model_dump_json()}\n" for call in calls), "utf-8")
     return path
+
+
+def read_edits(name: str, repo: Path) -> list[dict[str, str]]:
+    """Returns the arguments of `apply_patch` for each file that a target's patch changes."""
+    _, diff = _header_and_diff(name)
+    return [{"path": file.path, "content": _patched(name, file, repo)} for file in PatchSet(diff)]
+
+
+def _header_and_diff(name: str) -> tuple[str, str]:
+    header, _, diff = read_text(Path(__file__).with_name(f"{name}.diff")).partition("\n\n")
+    return header, diff
 
 
 def _patched(name: str, file: PatchedFile, repo: Path) -> str:

@@ -71,12 +71,15 @@ class BaselineTimer:
 
     def best_us(self, worker: Worker, shape: int, calls: int) -> float:
         """Times one worker alone, in batches of so many calls. Returns its shortest time per call."""
-        side = TimedSide(worker, calls)
-        with self.launcher.pool.lock(exclusive=True):
+
+        def shortest_seconds() -> float:
+            side = TimedSide(worker, calls)
             worker.do("prepare", case=Case(shape, new_seed()), clock=self.plan.clock, calls=calls)
             for _ in range(MAX_ROUNDS):
                 run_round([side], Case(shape, new_seed()), flushed=self.plan.clock != "wall")
-        return 1e6 * min(side.seconds)
+            return min(side.seconds)
+
+        return 1e6 * self.launcher.pool.measure(shortest_seconds)
 
     def _time_shape(self, pair: WorkerPair, shape: int) -> float:
         clock = self.plan.clock

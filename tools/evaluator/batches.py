@@ -75,8 +75,10 @@ class OneWorkerBatch:
     def screen(self, commits: list[str]) -> Iterator[TrialOutcome]:
         """Yields the commits' outcomes in order. It stops early if the code cannot be imported a second time."""
         too_slow = {commit: slow for slow in self._compile(commits) for commit in slow.labels}
-        incumbent_seconds = self._time_few_calls(self._incumbent.worker)
-        with closing(PersistentWorker(self._launcher, self._tree, blame_candidate)) as candidate:
+        candidate = PersistentWorker(self._launcher, self._tree, blame_candidate)
+        # A setting takes a fraction of a slice, so one turn serves several.
+        with closing(candidate), self._launcher.pool.lock(exclusive=True):
+            incumbent_seconds = self._time_few_calls(self._incumbent.worker)
             for number, commit in enumerate(commits, start=1):
                 if commit in too_slow:
                     yield TrialOutcome(rejection=too_slow[commit].rejection().verdict)
@@ -107,7 +109,7 @@ class OneWorkerBatch:
     def _import_again(self, candidate: PersistentWorker) -> bool:
         if not candidate.started:
             return True  # a new worker imports the files as they are now
-        with self._launcher.pool.lock(exclusive=False), candidate.in_use() as worker:
+        with candidate.in_use() as worker:
             return worker.ask("reload", bool)
 
     def _screen_setting(self, candidate: PersistentWorker, incumbent_seconds: list[float]) -> TrialOutcome:
@@ -123,9 +125,6 @@ class OneWorkerBatch:
 
     def _time_few_calls(self, persistent: PersistentWorker) -> list[float]:
         """Returns a rough time for each shape. Nothing is verified."""
-        pool = self._launcher.pool
-        with pool.lock(exclusive=False), persistent.in_use() as worker:
-            worker.wait()
 
         def time_shape(shape: int) -> float:
             calls = min(FEW_CALLS, self._plan.max_calls[shape])
@@ -136,7 +135,8 @@ class OneWorkerBatch:
                 times.append(worker.ask("fire", Seconds))
             return min(times)
 
-        with pool.lock(exclusive=True), persistent.in_use():
-            seconds = [pool.measure(partial(time_shape, shape)) for shape in self._shapes]
+        with persistent.in_use() as worker:
+            worker.wait()
+            seconds = [self._launcher.pool.measure(partial(time_shape, shape)) for shape in self._shapes]
             worker.do("release")
         return seconds

@@ -55,7 +55,7 @@ class FloorMeter:
         matmul = _matmul_probe(device, min(work.bits for work in self._work))
         probes = [*copies, *reads, launch, matmul]
 
-        with timer.pair(f"probes(globals(), {probes})") as pair:
+        with timer.pair(f"probes(globals(), {probes})") as pair, timer.launcher.pool.lock(exclusive=True):
 
             def best_us(probe: Probe, calls: int) -> float:
                 return timer.best_us(pair.baseline, probes.index(probe), calls)

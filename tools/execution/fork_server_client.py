@@ -1,5 +1,6 @@
 """The controller's end of the fork server, which starts and kills workers. Its verbs are in worker/fork_server.py."""
 
+import ctypes
 import json
 import os
 import secrets
@@ -21,6 +22,7 @@ ENTRY_POINT = Path(worker.__file__).with_name("start.py")
 EXIT_SECONDS = 5
 MAX_REPLY_BYTES = 256
 LOG_LINES_SHOWN = 8
+MFD_CLOEXEC = 1  # a flag of memfd_create(2)
 
 
 class ForkServer:
@@ -33,7 +35,7 @@ class ForkServer:
         self._log_path = folder / "fork-server.log"
         self._control, server_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._control.settimeout(START_SECONDS)
-        buffer_fd = os.memfd_create("ratchet-buffer")  # every worker inherits it as its `TensorBuffer`
+        buffer_fd = _create_memory_file()  # every worker inherits it as its `TensorBuffer`
         inherited_fds = (server_end.fileno(), buffer_fd)
         with server_end, self._log_path.open("wb") as log:
             self._process = subprocess.Popen(
@@ -88,3 +90,11 @@ class ForkServer:
         self.close()
         log = last_lines(self._log_path.read_text(errors="replace"), LOG_LINES_SHOWN)
         return HarnessError(f"the process that starts workers, under {self._python}, has ended:\n{log}")
+
+
+def _create_memory_file() -> int:
+    """Returns the descriptor of a new file in memory. Conda builds its Python without `os.memfd_create`."""
+    fd: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"ratchet-buffer", MFD_CLOEXEC)
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return fd

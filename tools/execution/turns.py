@@ -44,6 +44,7 @@ class TurnTaker:
         self._stopwatch = stopwatch
         self._on_long_wait = on_long_wait
         self._turn: Turn | None = None
+        self._needs_device_alone = False
         self._began = 0.0
         self._interruptions = 0
 
@@ -53,23 +54,29 @@ class TurnTaker:
 
     @property
     def is_sharing(self) -> bool:
-        return self._turn is not None and not self._turn.ticket.exclusive
+        """Whether a turn is held for work that could run beside that of others."""
+        return self.held and not self._needs_device_alone
 
     @contextmanager
     def turn(self, *, exclusive: bool) -> Iterator[None]:
-        """Holds a turn for the length of the block. Inside another such block, it uses that turn if it will do."""
-        if self._turn and (self._turn.ticket.exclusive or not exclusive):
-            yield
-            return
-        was_sharing = self.held
-        self._leave()
-        self._wait(exclusive=exclusive)
+        """Holds a turn for the length of the block. Inside another such block, it uses that turn if it will do.
+
+        Shared work that follows a measurement has the rest of its slice, since queueing again would take longer.
+        """
+        is_outermost = not self.held
+        needed_device_alone = self._needs_device_alone
+        self._needs_device_alone = exclusive or needed_device_alone
         try:
+            if self._turn is None or (exclusive and not self._turn.ticket.exclusive):
+                self._leave()
+                self._wait()
+            elif exclusive and not needed_device_alone:
+                self._occupant.vacate()
             yield
         finally:
-            self._leave()
-            if was_sharing:
-                self._wait(exclusive=False)
+            self._needs_device_alone = needed_device_alone
+            if is_outermost:
+                self._leave()
 
     def measure(self, work: Callable[[], T]) -> T:
         """Does `work` with the device alone, and repeats it if this process was suspended meanwhile."""
@@ -114,13 +121,11 @@ class TurnTaker:
             self._queue_again()
 
     def _queue_again(self) -> None:
-        assert self._turn
-        exclusive = self._turn.ticket.exclusive
         self._leave()
-        self._wait(exclusive=exclusive)
+        self._wait()
         self._occupant.resume()
 
-    def _wait(self, *, exclusive: bool) -> None:
+    def _wait(self) -> None:
         announce_at = time.monotonic() + SILENT_WAIT_SECONDS
 
         def on_wait() -> None:
@@ -131,6 +136,7 @@ class TurnTaker:
                 self._on_long_wait()
 
         with self._stopwatch.doing("waiting"):
+            exclusive = self._needs_device_alone
             self._turn = self._queue.wait_for_turn(exclusive=exclusive, memory=self.memory, on_wait=on_wait)
         self._began = time.monotonic()
 

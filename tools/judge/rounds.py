@@ -5,7 +5,7 @@ In a round, each side runs one batch of calls on the same fresh values.
 
 import math
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Annotated, Any
 
@@ -28,6 +28,7 @@ MIN_ROUNDS = 3
 WALL_ROUNDS = 25
 LATENCY_ROUNDS = 5  # each makes as many eager calls as a long kernel's batch has, and would double its time
 CALLS_PER_PAIR = 34  # so that three pairs make a hundred
+SCREENING_CALLS = 24  # starting a graph takes about 2 us, which then adds under 0.1 us to each call on both sides
 HOPELESS_SLOWDOWN = 2.0  # a candidate this much slower, after two rounds or more, is timed no further on that shape
 SUSPICIOUS_GAP = 0.1  # sampled results that differ this much from the incumbent's are always verified
 
@@ -115,6 +116,13 @@ def batch_size(plan: Plan, shape: int, seconds: float) -> tuple[int, int]:
     wanted_rounds = WALL_ROUNDS if plan.clock == "wall" else math.ceil(CALLS_PER_PAIR / calls)
     affordable_rounds = int(SHAPE_SECONDS / (calls * seconds))
     return calls, max(MIN_ROUNDS, min(wanted_rounds, affordable_rounds))
+
+
+def for_screening(plan: Plan) -> Plan:
+    """Returns the plan with shorter graphs. Building and refilling a graph takes far longer than replaying it."""
+    if plan.clock != "graph":
+        return plan
+    return replace(plan, max_calls=[min(calls, SCREENING_CALLS) for calls in plan.max_calls])
 
 
 def run_round(sides: list[TimedSide], case: Case, *, flushed: bool) -> None:

@@ -17,7 +17,7 @@ from .integrity import check_provenance
 from .launches import check_launches
 from .oracle_client import OracleClient
 from .plan import Plan
-from .rounds import time_shape
+from .rounds import for_screening, time_shape
 
 RETRY_PAUSES = (0, 0, 1, 5, 20)  # seconds before each try
 
@@ -28,13 +28,14 @@ StartWorkers = Callable[[ExitStack, int], list[WorkerPair]]
 
 
 class TaskTimer:
-    """Implements `PairTimer` with workers. A pair that another program on the GPU disturbed is measured again."""
+    """Implements `PairTimer` with workers."""
 
     def __init__(self, launcher: WorkerLauncher, plan: Plan, oracle: OracleClient) -> None:
         self._launcher = launcher
         self._plan = plan
-        self._oracle = oracle
-        self._contention = ContentionDetector(oracle) if launcher.device == "cuda" else None
+        contention = ContentionDetector(oracle) if launcher.device == "cuda" else None
+        self._meter = PairMeter(launcher, plan, oracle, contention)
+        self._screening_meter = PairMeter(launcher, for_screening(plan), oracle, contention)
 
     def pairs(self, incumbent: Worktree, candidate: Worktree, seconds: list[float], count: int) -> list[Pair]:
         def start_fresh(stack: ExitStack, missing: int) -> list[WorkerPair]:
@@ -42,8 +43,8 @@ class TaskTimer:
             return [self._start_pair(stack, incumbent, candidate) for _ in range(missing)]
 
         if self._launcher.pool.has_few_queues:  # each pair ends before the next one starts
-            return [pair for _ in range(count) for pair in self._measure(start_fresh, candidate, seconds, count=1)]
-        return self._measure(start_fresh, candidate, seconds, count)
+            return [pair for _ in range(count) for pair in self._meter.measure(start_fresh, candidate, seconds, 1)]
+        return self._meter.measure(start_fresh, candidate, seconds, count)
 
     def screen(self, incumbent: PersistentWorker, candidate: PersistentWorker, seconds: list[float]) -> list[Pair]:
         """Measures one pair. Graph replays hardly differ between processes, so that clock reuses the given workers."""
@@ -61,9 +62,30 @@ class TaskTimer:
         def reuse(stack: ExitStack, missing: int) -> list[WorkerPair]:
             return [(stack.enter_context(incumbent.in_use()), stack.enter_context(candidate.in_use()))]
 
-        return self._measure(reuse, candidate.tree, seconds, count=1)
+        return self._screening_meter.measure(reuse, candidate.tree, seconds, count=1)
 
-    def _measure(self, start: StartWorkers, candidate: Worktree, seconds: list[float], count: int) -> list[Pair]:
+    def _start_pair(self, stack: ExitStack, incumbent: Worktree, candidate: Worktree) -> WorkerPair:
+        """Starts two workers in random order, so that neither side gains from being first."""
+        sides = [("incumbent", incumbent, blame_incumbent), ("candidate", candidate, blame_candidate)]
+        random.shuffle(sides)
+        workers = {}
+        for side, tree, blame in sides:
+            workers[side] = stack.enter_context(self._launcher.worker(tree, blame))
+        return workers["incumbent"], workers["candidate"]
+
+
+class PairMeter:
+    """Measures pairs of workers by one plan. A pair that another program on the GPU disturbed is measured again."""
+
+    def __init__(
+        self, launcher: WorkerLauncher, plan: Plan, oracle: OracleClient, contention: ContentionDetector | None
+    ) -> None:
+        self._launcher = launcher
+        self._plan = plan
+        self._oracle = oracle
+        self._contention = contention
+
+    def measure(self, start: StartWorkers, candidate: Worktree, seconds: list[float], count: int) -> list[Pair]:
         """Retries until it has `count` pairs that were not disturbed."""
         pairs: list[Pair] = []
         for pause in RETRY_PAUSES:
@@ -78,29 +100,18 @@ class TaskTimer:
     def _measure_once(self, start: StartWorkers, candidate: Worktree, seconds: list[float], count: int) -> list[Pair]:
         """Measures `count` pairs, and returns those that were not disturbed."""
         pool = self._launcher.pool
-        with pool.stopwatch.doing("timing"), ExitStack() as stack:
-            with pool.lock(exclusive=False):
-                worker_pairs = start(stack, count)
-                self._oracle.worker.wait()
-                for old, new in worker_pairs:
-                    old.wait()
-                    new.wait()
+        with pool.stopwatch.doing("timing"), ExitStack() as stack, pool.lock(exclusive=False):
+            worker_pairs = start(stack, count)
+            self._oracle.worker.wait()
+            for old, new in worker_pairs:
+                old.wait()
+                new.wait()
             with pool.lock(exclusive=True):
                 pairs = [self._time_pair(old, new, seconds) for old, new in worker_pairs]
-            with pool.lock(exclusive=False):
-                for _, new in worker_pairs:  # each must have run the code in its own worktree
-                    check_provenance(new, candidate, self._launcher.workspace)
-                    check_launches(new, candidate, self._launcher.workspace, self._plan.shapes)
+            for _, new in worker_pairs:  # each must have run the code in its own worktree
+                check_provenance(new, candidate, self._launcher.workspace)
+                check_launches(new, candidate, self._launcher.workspace, self._plan.shapes)
         return [pair for pair in pairs if pair is not None]
-
-    def _start_pair(self, stack: ExitStack, incumbent: Worktree, candidate: Worktree) -> WorkerPair:
-        """Starts two workers in random order, so that neither side gains from being first."""
-        sides = [("incumbent", incumbent, blame_incumbent), ("candidate", candidate, blame_candidate)]
-        random.shuffle(sides)
-        workers = {}
-        for side, tree, blame in sides:
-            workers[side] = stack.enter_context(self._launcher.worker(tree, blame))
-        return workers["incumbent"], workers["candidate"]
 
     def _time_pair(self, incumbent: Worker, candidate: Worker, seconds: list[float]) -> Pair | None:
         """Times every shape, and returns None if disturbed. Other runs may have their turns between two shapes."""
