@@ -2,7 +2,7 @@
 
 python -m benchmarks.judge_trust [--device D] [--jobs N] [--suites NAME ...]
 
-With --jobs, so many suites run at once on the one device, each in a Ratchet of its own. The longest start first.
+With --jobs, so many suites run at once on the one device, each in a Ratchet of its own. The long ones start first.
 """
 
 import argparse
@@ -16,6 +16,8 @@ from ratchet.tools.evaluator.local import open_device
 from ratchet.tools.selftest.scorecard import run_suites, totals
 from ratchet.tools.selftest.suite import load_suites
 from ratchet.tools.target.config import default_python
+
+LONG_SUITE = 20  # verdicts
 
 
 def holds(timing, speedup):
@@ -83,7 +85,7 @@ def main():
     arguments = parser.parse_args()
     repeats = {"no-op": arguments.no_ops, "planted": arguments.planted, "honest": arguments.honest}
     suites = [suite for suite in load_suites() if not arguments.suites or suite.name in arguments.suites]
-    suites.sort(key=lambda suite: -sum(repeats.get(trial.kind, 1) for trial in suite.trials))
+    suites.sort(key=lambda suite: sum(repeats.get(trial.kind, 1) for trial in suite.trials) < LONG_SUITE)
     with Manager() as manager, ProcessPoolExecutor(arguments.jobs) as pool:
         waiting = manager.Queue()
         for suite in suites + [None] * arguments.jobs:

@@ -20,6 +20,7 @@ KERNEL_VERBS = {
     "reuses_outputs",
     "find_kernels",
     "try_choice",
+    "warm_up",
     "prepare",
     "arm",
     "fire",

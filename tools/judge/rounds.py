@@ -77,9 +77,7 @@ def time_shape(
     on_device = plan.clock != "wall"
     verified_round = secret_random.randrange(rounds)
     try:
-        for side in _in_random_order(old, new):  # one at a time, since a kernel may tune itself here
-            side.worker.do("prepare", case=plan.timed_case(shape, new_seed()), clock=plan.clock, calls=calls)
-
+        _prepare(_in_random_order(old, new), plan, shape)
         for number in range(rounds):
             seed = new_seed()
             run_round(_in_random_order(old, new), plan.timed_case(shape, seed), flushed=on_device)
@@ -138,6 +136,20 @@ def run_round(sides: list[TimedSide], case: Case, *, flushed: bool) -> None:
             side.worker.wait()
         for side in group:
             side.run_batch()
+
+
+def _prepare(sides: list[TimedSide], plan: Plan, shape: int) -> None:
+    """Has each side build its batch. Graphs are built side by side, but a kernel tunes itself with the device alone."""
+    builds_graphs = plan.clock == "graph"
+    if builds_graphs:
+        for side in sides:
+            side.worker.do("warm_up", case=plan.timed_case(shape, new_seed()))
+    groups = [sides] if builds_graphs else [[side] for side in sides]
+    for group in groups:
+        for side in group:
+            side.worker.send("prepare", case=plan.timed_case(shape, new_seed()), clock=plan.clock, calls=side.calls)
+        for side in group:
+            side.worker.wait()
 
 
 def _in_random_order(old: TimedSide, new: TimedSide) -> list[TimedSide]:

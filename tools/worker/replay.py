@@ -1,6 +1,7 @@
 """A standalone program that calls a kernel a few times on one shape, for an external profiler to run."""
 
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -29,11 +30,15 @@ def main(request_file: Path) -> None:
         _replay(**request)
     except Fault as fault:
         sys.exit(f"ERROR the kernel failed under the profiler: {fault}")
+    if start_up:  # ncu has its results by now, and Python's own exit would keep the device for another second
+        sys.stdout.flush()
+        os._exit(0)
 
 
 def _wait_for_device(*, modules: list[str], request_path: str) -> None:
     """Imports `modules`, asks for the device by making a file, and waits until the controller removes that."""
     preload(modules)
+    torch.cuda.is_available()  # this loads the driver, and ncu with it, but runs nothing on the GPU
     request = Path(request_path)
     request.touch()
     while request.exists():

@@ -1,12 +1,14 @@
 """The role of a worker that runs one worktree's kernel."""
 
 import traceback
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from .caller import CheckedCaller
 from .clock_probe import probe_clock
+from .hardware import synchronize
 from .inputs import draw
 from .peak_memory import peak_bytes
 from .profiling import argument_sizes, functions_called, kernel_table
@@ -47,6 +49,12 @@ class Runner:
     def reuses_outputs(self, case: Case, calls: int) -> bool:
         """Tells whether any two of so many calls return the same memory."""
         return self._caller.reuses_outputs(case, calls)
+
+    def warm_up(self, case: Case) -> None:
+        """Makes one unchecked call, in which a kernel may compile and tune itself."""
+        self._prepared = None  # its memory may be needed
+        self._task.run(draw(self._task, replace(case, fixed_sizes=True)))
+        synchronize(self._task.device)
 
     def prepare(self, case: Case, clock: Clock, calls: int) -> None:
         """Allocates and warms up a batch of calls to time, in place of the previous batch."""

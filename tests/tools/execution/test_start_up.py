@@ -120,3 +120,9 @@ def test_on_amd_at_most_four_workers_are_alive_and_one_between_verdicts(pool, ma
         assert judge.judge(judge.info.original, faster).accepted
         assert sum(worker.alive for worker in workers) == 1
     assert max(alive_counts) == 4
+
+
+def test_workers_start_under_a_python_that_lacks_memfd_create_as_condas_does(monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    with open_device(Path(sys.executable), "cpu", {}, lambda _: None) as device:
+        assert device.hardware.device == "cpu"
