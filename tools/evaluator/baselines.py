@@ -55,7 +55,7 @@ class BaselineMeter:
         self._harness = prepared.harness
         self._oracle = prepared.oracle
         self._configured = prepared.launcher.target.config.baselines
-        self._floor_meter = FloorMeter()
+        self._floor_meter = FloorMeter(prepared.oracle)
         self._seed = new_seed()  # errors are compared on the same values
 
     def measure(self, incumbent: Incumbent, kinds: Collection[BaselineKind] | None) -> list[Baseline]:

@@ -4,8 +4,7 @@ from typing import Any
 
 from ratchet.memory.records import Record
 from ratchet.tools.common.errors import HarnessError, Rejection
-from ratchet.tools.execution.launcher import blame_candidate
-from ratchet.tools.judge.oracle_client import new_seed
+from ratchet.tools.judge.oracle_client import OracleClient, new_seed
 from ratchet.tools.profile.floor import Floor
 from ratchet.tools.worker.protocol import Case
 
@@ -35,7 +34,8 @@ class Work(Record):
 class FloorMeter:
     """Measures the floors of one target. Its work is counted only once, since no patch changes that."""
 
-    def __init__(self) -> None:
+    def __init__(self, oracle: OracleClient) -> None:
+        self._oracle = oracle
         self.floors: list[Floor] | None = None
         """The latest floors. It is None before the first measurement, and empty if that failed."""
         self.notes: list[str] = []
@@ -84,10 +84,9 @@ class FloorMeter:
         return self.floors
 
     def _count_work(self, timer: BaselineTimer) -> list[Work]:
-        launcher = timer.launcher
         try:
-            with launcher.pool.lock(exclusive=False), launcher.worker(timer.original, blame_candidate) as worker:
-                return [worker.ask("work", Work, case=Case(shape, new_seed())) for shape in timer.shapes]
+            with timer.launcher.pool.lock(exclusive=False), self._oracle.in_use() as oracle:
+                return [oracle.ask("work", Work, case=Case(shape, new_seed())) for shape in timer.shapes]
         except (Rejection, HarnessError) as error:
             self.notes = [f"The roofline leaves out arithmetic, which could not be counted: {cause_of(error)}"]
             return [Work() for _ in timer.shapes]

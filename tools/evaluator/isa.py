@@ -2,11 +2,13 @@
 
 import re
 from collections import OrderedDict
-from contextlib import nullcontext
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from ratchet.tools.common.errors import Rejection
-from ratchet.tools.execution.launcher import WorkerLauncher
+from ratchet.tools.execution.launcher import WorkerLauncher, blame_candidate
 from ratchet.tools.isa.compiling import Compiled, IsaRequest, compile_tree
 from ratchet.tools.judge.harness import Harness
 from ratchet.tools.judge.target_kind import Probes
@@ -21,7 +23,7 @@ class IsaCompiler:
     """Compiles a commit in its built worktree, and keeps the results that were used most recently."""
 
     def __init__(self, launcher: WorkerLauncher, harness: Harness, probes: Probes) -> None:
-        self._pool = launcher.pool
+        self._launcher = launcher
         self._workspace = launcher.workspace
         self._harness = harness
         self._probes = probes
@@ -53,13 +55,28 @@ class IsaCompiler:
         return set() if unlaunched == names else unlaunched
 
     def _compile_tree(self, request: IsaRequest, tree: Worktree) -> Compiled:
-        self._pool.progress(f"compiling for {request.arch}")
-        # An autotuner times its choices, so only then must other runs wait while the compilers work.
-        sources = self._workspace.repository.editable(tree.commit).values()
-        is_timed = request.launch and any("autotune" in text for text in sources)
-        device_lock = nullcontext() if request.device == "cpu" else self._pool.lock(exclusive=is_timed)
-        with device_lock:
-            return compile_tree(self._workspace, tree, request)
+        self._launcher.progress(f"compiling for {request.arch}")
+        gpu = None if request.device == "cpu" else _GpuAccess(self._launcher, tree, request)
+        return compile_tree(self._workspace, tree, request, gpu)
+
+
+@dataclass(frozen=True)
+class _GpuAccess:
+    """Implements `SharedGpu` for one worktree."""
+
+    launcher: WorkerLauncher
+    tree: Worktree
+    request: IsaRequest
+
+    def turn(self) -> AbstractContextManager[None]:
+        # An autotuner times its choices, so only then must other runs wait.
+        sources = self.launcher.workspace.repository.editable(self.tree.commit).values()
+        is_timed = self.request.launch and any("autotune" in text for text in sources)
+        return self.launcher.pool.lock(exclusive=is_timed)
+
+    def run_in_worker(self, program: Path, argument: Path) -> None:
+        with self.launcher.worker(self.tree, blame_candidate) as worker:
+            worker.do("run_program", path=str(program), arguments=[str(argument)])
 
 
 def _plain_name(name: str) -> str:

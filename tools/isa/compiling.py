@@ -5,11 +5,14 @@ import re
 import shlex
 import tempfile
 from collections import Counter
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
 from ratchet.memory.errors import RatchetError
+from ratchet.tools.common.errors import Rejection
 from ratchet.tools.common.process import first_errors, last_lines
 from ratchet.tools.common.programs import find_program
 from ratchet.tools.execution.workspace import Workspace
@@ -60,6 +63,16 @@ class Compiled:
         return [kernel for kernel in self.kernels if kernel.name not in names]
 
 
+class SharedGpu(Protocol):
+    """A GPU that other runs use too. Only the calls that make a JIT compile its kernels need it."""
+
+    def turn(self) -> AbstractContextManager[None]:
+        """Makes a context in which a worktree's code may use the GPU."""
+
+    def run_in_worker(self, program: Path, argument: Path) -> None:
+        """Runs a Python file, during a turn, in a worker that has started the GPU. Raises `Rejection` if it fails."""
+
+
 def has_gpu_code(repository: Repository, commit: str) -> bool:
     """Says whether any editable file holds HIP, CUDA, Triton or FlyDSL code."""
     editable = repository.editable(commit)
@@ -67,12 +80,12 @@ def has_gpu_code(repository: Repository, commit: str) -> bool:
     return has_hip or bool(_jit_languages(editable))
 
 
-def compile_tree(workspace: Workspace, tree: Worktree, request: IsaRequest) -> Compiled:
+def compile_tree(workspace: Workspace, tree: Worktree, request: IsaRequest, gpu: SharedGpu | None = None) -> Compiled:
     """Compiles a tree's kernels. What fails to compile is reported in `problems`, and the rest is kept."""
     units = find_units(workspace.repository, tree, CUDA if request.for_nvidia else HIP)
     languages = _jit_languages(workspace.repository.editable(tree.commit))
     with tempfile.TemporaryDirectory(prefix="isa-", dir=tree.caches) as folder:
-        compiler = _TreeCompiler(workspace, tree, request, Path(folder))
+        compiler = _TreeCompiler(workspace, tree, request, gpu, Path(folder))
         compiler.compile_units(units)
         if languages:
             compiler.compile_jit(languages)
@@ -103,6 +116,7 @@ class _TreeCompiler:
     workspace: Workspace
     tree: Worktree
     request: IsaRequest
+    gpu: SharedGpu | None
     folder: Path
     """A temporary folder for the listings."""
     result: Compiled = field(default_factory=Compiled)
@@ -124,6 +138,29 @@ class _TreeCompiler:
             self.result.problems.append(f"With no task.py, {languages[0]} compiles only on a real {arch}.")
             return
 
+        with self.gpu.turn() if self.gpu else nullcontext():
+            succeeded, output = self._call_kernels(languages)
+        if self.request.for_nvidia:
+            self._collect_ptx(sorted(self.folder.rglob("*.ptx")), "Triton", ptxas_flags=[])
+        else:
+            triton_listings = sorted(self.folder.rglob("*.amdgcn"))
+            flydsl_listings = sorted(self.folder.rglob("*_final_isa.s"))
+            self._collect(triton_listings + flydsl_listings, " and ".join(languages))
+        if not succeeded:
+            cause = last_lines(output, SHOWN_ERROR_LINES)
+            self.result.problems.append(f"It failed while compiling for {arch}:\n{cause}")
+
+    def _call_kernels(self, languages: list[str]) -> tuple[bool, str]:
+        """Returns whether the calls succeeded, and their output. A worker is quickest, but has its environment set."""
+        arch = self.request.arch
+        bench = self.workspace.target.config.bench
+        if self.gpu and self.request.launch and languages == ["Triton"] and not bench:
+            try:
+                self.gpu.run_in_worker(CAPTURE_SCRIPT, self._write_job())
+            except Rejection as rejection:
+                return False, str(rejection)
+            return True, ""
+
         env = {
             "TRITON_INTERPRET": "0",
             "FLYDSL_DUMP_IR": "1",
@@ -137,18 +174,8 @@ class _TreeCompiler:
                 env |= self._provide_linker()
         if bench:
             env["TRITON_CACHE_DIR"] = str(self.folder / "triton")
-        command = bench.command if bench else self._prepare_capture()
-
-        succeeded, output = self._run(command, env)
-        if self.request.for_nvidia:
-            self._collect_ptx(sorted(self.folder.rglob("*.ptx")), "Triton", ptxas_flags=[])
-        else:
-            triton_listings = sorted(self.folder.rglob("*.amdgcn"))
-            flydsl_listings = sorted(self.folder.rglob("*_final_isa.s"))
-            self._collect(triton_listings + flydsl_listings, " and ".join(languages))
-        if not succeeded:
-            cause = last_lines(output, SHOWN_ERROR_LINES)
-            self.result.problems.append(f"It failed while compiling for {arch}:\n{cause}")
+            return self._run(bench.command, env)
+        return self._run(shlex.join(["python", str(CAPTURE_SCRIPT), str(self._write_job())]), env)
 
     def _compile_cuda(self, unit: TranslationUnit, ptx: Path) -> None:
         try:
@@ -195,15 +222,15 @@ class _TreeCompiler:
         last_line = output.strip().rpartition("\n")[2]
         return Path(last_line) if last_line.startswith("/") else None
 
-    def _prepare_capture(self) -> str:
-        """Writes the job for capture.py, and returns the command that runs it."""
+    def _write_job(self) -> Path:
+        """Writes the job for capture.py, and returns its file."""
         target = self.workspace.target
         job = asdict(self.request)
         job["task_path"] = str(target.task_in(self.tree.root))
         job["task_source"] = target.task_source
         job_file = self.folder / "job.json"
         job_file.write_text(json.dumps(job))
-        return shlex.join(["python", str(CAPTURE_SCRIPT), str(job_file)])
+        return job_file
 
     def _provide_linker(self) -> dict[str, str]:
         """Returns the environment in which FlyDSL finds a linker.

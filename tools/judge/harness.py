@@ -22,6 +22,7 @@ from ratchet.tools.worker.protocol import Case
 
 from .compile_ahead import AheadCompiler
 from .oracle_client import OracleClient
+from .plan import Plan
 
 T = TypeVar("T")
 
@@ -46,14 +47,13 @@ class Harness:
         trees: BuiltTrees,
         oracle: OracleClient,
         volatile_files: set[str],
-        cases: list[Case],
+        plan: Plan,
     ) -> None:
-        """`volatile_files` are those that the original's own build or run rewrites, so that a candidate may too.
-
-        `cases` are all that a candidate will be called on.
-        """
-        self._cases = cases
+        """`volatile_files` are those that the original's own build or run rewrites, so that a candidate may too."""
+        self._cases = [check.case for check in plan.checks]
+        self._timed_cases = [check.case for check in plan.checks_of("visible")]
         self._compiled_tree: Worktree | None = None
+        self._compiled_cases: list[Case] = []
         self._launcher = launcher
         self._trees = trees
         self._oracle = oracle
@@ -92,11 +92,15 @@ class Harness:
             return attempt()
 
     def with_worker(self, commit: str, work: Callable[[PersistentWorker], T], *, checks_first: bool = False) -> T:
-        """Does as `with_tree`, but gives `work` a new worker. Starting a GPU is slow, so one serves all checks."""
+        """Does as `with_tree`, but gives `work` a new worker. Starting a GPU is slow, so one serves all checks.
+
+        Unless the work `checks_first`, it only times, and so needs the kernels of no hidden case.
+        """
+        cases = self._cases if checks_first else self._timed_cases
 
         def run(tree: Worktree) -> T:
             with closing(PersistentWorker(self._launcher, tree, blame_candidate)) as worker:
-                self._compile_ahead(worker)
+                self._compile_ahead(worker, cases)
                 if checks_first and worker.started:
                     self._launcher.pool.restock()  # workers can start during the checks, without delaying anything
                 return work(worker)
@@ -144,10 +148,12 @@ class Harness:
         self._oracle.close()
         self._incumbent_worker.close()
 
-    def _compile_ahead(self, candidate: PersistentWorker) -> None:
-        """Compiles a new candidate's kernels for all cases. Its own worker loads meanwhile."""
+    def _compile_ahead(self, candidate: PersistentWorker, cases: list[Case]) -> None:
+        """Compiles a candidate's kernels for the cases that are new to it. Its own worker loads meanwhile."""
         tree = candidate.tree
-        if not self._cases or tree is self._trees.incumbent or tree is self._compiled_tree:
+        done = self._compiled_cases if tree is self._compiled_tree else []
+        missing = [case for case in cases if case not in done]
+        if not missing or tree is self._trees.incumbent:
             return
         with closing(AheadCompiler(self._launcher, tree)) as compiler:
             if compiler.active:
@@ -155,10 +161,11 @@ class Harness:
                     self._launcher.pool.stock(2)
                     compiler.start()
                     candidate.start()
-                    compiler.find(self._cases)
+                    compiler.find(missing)
                 for slow in compiler.compile():
                     raise slow.rejection()  # the checks would only wait for it again
         self._compiled_tree = tree
+        self._compiled_cases = done + missing
 
     def _attempt(self, commit: str, work: Callable[[Worktree], T]) -> T:
         with self._cleaning_up():

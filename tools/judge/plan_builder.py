@@ -68,6 +68,8 @@ class PlanBuilder:
             sizes = [survey.size for survey in surveys]
             modules = list(self._oracle.worker.ask("loaded", LoadedFiles).modules)
             pool.preload(modules)
+            if self._launcher.device == "cuda":
+                pool.preload(["triton"])  # a patch is likely to need it, even if the original does not
         pool.turns.memory = FP64_ROOM * max(sizes)
 
         with pool.lock(exclusive=False):
@@ -86,6 +88,8 @@ class PlanBuilder:
 
         self._launcher.progress("preflight: qualifying hidden cases")
         hidden = [] if first_shape_only else hidden_checks(task, surveys, self._target.config)
+        if hidden and self._launcher.device == "cuda":
+            pool.restock()  # the workers that will time the original can start meanwhile
         self._compile_ahead(hidden)
         qualifier = Qualifier(partial(self._try_original, reference=reference), outcomes, self._compile_ahead)
         with pool.lock(exclusive=False):

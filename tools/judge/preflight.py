@@ -96,8 +96,7 @@ def _prepare(launcher: WorkerLauncher, stack: ExitStack) -> PreparedTarget:
     volatile_files |= original.touched()
     plan = replace(plan, notes=list(dict.fromkeys([*plan.notes, *launcher.workspace.notes])))  # timing adds some
 
-    cases = [check.case for check in plan.checks]
-    harness = stack.enter_context(closing(Harness(launcher, trees, oracle, volatile_files, cases)))
+    harness = stack.enter_context(closing(Harness(launcher, trees, oracle, volatile_files, plan)))
     launcher.pool.restock()
     return PreparedTarget(
         kind=kind,

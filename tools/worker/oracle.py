@@ -21,6 +21,7 @@ from .tamper_check import loaded_code
 from .task import LoadedTask
 from .tensor_buffer import TensorBuffer
 from .timers import measure_bandwidth, time_flushes
+from .work import count_work
 
 FIXED_SIZE_DRAWS = 3  # it takes up to this many draws to make one whose lengths add up to the usual sizes
 
@@ -73,6 +74,10 @@ class OracleWorker:
     def bandwidth(self) -> float:
         """Measures the device's memory bandwidth, in bytes per second."""
         return measure_bandwidth(self._task.device)
+
+    def work(self, case: Case) -> dict[str, Any]:
+        """Counts the bytes and the arithmetic that a call needs."""
+        return count_work(self._task, case)
 
     def declarations(self) -> dict[str, Any]:
         """Returns the task's shapes and weights, and which of its functions it defines."""

@@ -1,5 +1,7 @@
 """The role of a worker that runs one worktree's kernel."""
 
+import runpy
+import sys
 import traceback
 from dataclasses import replace
 from typing import Any
@@ -17,7 +19,6 @@ from .tamper_check import TamperMonitor, loaded_code
 from .task import LoadedTask
 from .tensor_buffer import TensorBuffer
 from .timers import BATCH_FOR_CLOCK, Batch, GraphBatch
-from .work import count_work
 
 
 class Runner:
@@ -106,9 +107,10 @@ class Runner:
         """Reports the integer arguments and tensor sizes of each function that a call runs."""
         return argument_sizes(self._task, case)
 
-    def work(self, case: Case) -> dict[str, Any]:
-        """Counts the bytes and the arithmetic that a call needs."""
-        return count_work(self._task, case)
+    def run_program(self, path: str, arguments: list[str]) -> None:
+        """Runs a Python file as a program, which spares it the seconds that importing torch takes."""
+        sys.argv = [path, *arguments]
+        runpy.run_path(path, run_name="__main__")
 
     def peak_memory(self, case: Case) -> int | None:
         """Returns the most bytes that a call holds at once beyond its arguments, or None if they cannot be counted."""

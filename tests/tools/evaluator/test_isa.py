@@ -6,6 +6,8 @@ import pytest
 from ratchet.tools.evaluator.isa import CACHED_RESULTS, IsaCompiler
 from ratchet.tools.isa.compiling import Compiled, IsaRequest
 from ratchet.tools.isa.kernel import CompiledKernel
+from tests.support import FILES, write_files
+from tests.tools.isa.samples import listing
 
 REQUEST = IsaRequest("gfx942", 0, "cuda")
 COMPILED = Compiled([CompiledKernel(f"void norm<{size}>(float*, int)") for size in (1, 2)])
@@ -44,3 +46,41 @@ def test_results_are_cached_by_content_and_the_least_recently_used_goes():
     compiler.compile(drafts[1], REQUEST)
     compiler.compile(drafts[0], REQUEST)
     assert compiled_commits == ["incumbent", *drafts, drafts[0]]
+
+
+TRITON = {
+    "triton/__init__.py": "",
+    "triton/runtime/__init__.py": "",
+    "triton/runtime/autotuner.py": "class Autotuner: prune_configs = None",
+    "triton/runtime/jit.py": f"""
+import sys, types
+class JITFunction:
+    def run(self, *, warmup):
+        assert "ratchet_worker" in sys.modules, "a new interpreter would have to import torch"
+        return types.SimpleNamespace(hash="key", metadata=None, asm={{"amdgcn": {listing(vgprs=77)!r}}})
+""",
+}
+TRITON_KERNEL = """
+from triton.runtime.jit import JITFunction
+def double(x):
+    JITFunction().run(warmup=False)
+    return x * 2
+"""
+TRITON_TASK = """
+import kernel, torch
+SHAPES = [{"size": 64}]
+make_inputs = lambda shape, device: [torch.randn(shape["size"])]
+run = kernel.double
+"""
+
+
+def test_tritons_kernels_are_collected_in_a_worker_and_a_failure_there_is_reported(evaluating, tmp_path):
+    config = FILES["ratchet.toml"] + f'env = {{ PYTHONPATH = "{write_files(tmp_path / "site", TRITON)}" }}\n'
+    files = {"ratchet.toml": config, "kernel.py": TRITON_KERNEL, "task.py": TRITON_TASK}
+    request = IsaRequest("gfx942", 0, "cuda", launch=True)
+    with evaluating(write_files(tmp_path / "target", files)) as (repository, evaluator):
+        compiled = evaluator.isa(repository.original, request)
+        broken = repository.commit(repository.original, {"kernel.py": TRITON_KERNEL.replace("x * 2", "y * 2")})
+        (problem,) = evaluator.isa(broken, request).problems
+    assert ([kernel.vgprs for kernel in compiled.kernels], compiled.problems) == ([77], [])
+    assert "name 'y' is not defined" in problem

@@ -5,6 +5,7 @@ import pytest
 from ratchet.memory.errors import RatchetError
 from ratchet.tools.common.incumbent import Incumbent
 from ratchet.tools.evaluator.diagnose import diagnose
+from ratchet.tools.execution.launcher import WorkerLauncher
 from ratchet.tools.execution.workspace import Workspace
 from ratchet.tools.judge.judge import Judge
 from ratchet.tools.judge.timing import TaskTimer
@@ -109,3 +110,14 @@ def test_profiling_reuses_the_last_screening_but_screening_always_measures(targe
     diagnose(evaluator, another_incumbent, draft)
     diagnose(evaluator, another_incumbent, draft)
     assert len(screenings) == 3
+
+
+def test_one_worker_profiles_a_commit_that_has_been_timed_and_names_its_functions(target, monkeypatch):
+    repository, evaluator = target
+    original = evaluator.info.original
+    draft = replace_text(repository, original.commit, "kernel.py", "= 8", "= 5")
+    evaluator.screen(original, draft)
+    diagnose(evaluator, original, draft, quick=True)
+    workers = record_calls(monkeypatch, WorkerLauncher, "worker")
+    assert evaluator.functions_used(draft)
+    assert workers == []

@@ -66,6 +66,15 @@ def test_the_kernels_of_every_case_are_compiled_before_any_is_launched(target, p
         assert when_compiled(pool, passes) == dict.fromkeys(names, "ahead")
 
 
+def test_screening_compiles_only_the_timed_kernels_and_leaves_the_rest_to_the_checks(target, pool):
+    repository, evaluator = target
+    draft = with_passes(repository, 7)
+    evaluator.screen(evaluator.info.original, draft)
+    assert when_compiled(pool, 7) == {"kernel-7-0-0": "ahead"}
+    evaluator.check(draft)
+    assert list(when_compiled(pool, 7).values()) == ["ahead"] * 4
+
+
 def test_a_batch_of_settings_is_compiled_together(target, pool, monkeypatch):
     repository, evaluator = target
     seen = {}
