@@ -7,15 +7,14 @@ With --jobs, so many suites run at once on the one device, each in a Ratchet of 
 
 import argparse
 import sys
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import Manager
+from functools import partial
 from statistics import geometric_mean, median, stdev
 
 from ratchet.memory.errors import RatchetError
-from ratchet.tools.evaluator.local import open_device
 from ratchet.tools.selftest.scorecard import run_suites, totals
 from ratchet.tools.selftest.suite import load_suites
-from ratchet.tools.target.config import default_python
+
+from .jobs import run_jobs
 
 LONG_SUITE = 20  # verdicts
 
@@ -57,21 +56,17 @@ def print_statistics(scores):
             print(describe_coverage(gain, confirmed))
 
 
-def run_job(device_name, repeats, waiting):
-    """Takes suites from a queue until it yields None. Returns their scores, and the names of those that stopped."""
+def run_suite(repeats, device, suite):
+    """Prints each score as it comes. Returns the scores, and whether the suite ran to its end."""
     scores = []
-    stopped = []
-    with open_device(default_python(), device_name, {}, lambda _: None) as device:
-        for suite in iter(waiting.get, None):
-            try:
-                for score in run_suites(device, [suite], repeats):
-                    scores.append(score)
-                    print(f"{suite.name}: {score}", "" if score.passed else score.verdict.detail, flush=True)
-            except RatchetError as error:
-                print(f"{suite.name}: STOPPED: {error}", flush=True)
-                stopped.append(suite.name)
-        print(f"A job has ended, on {device.hardware.name}.", flush=True)
-    return scores, stopped
+    try:
+        for score in run_suites(device, [suite], repeats):
+            scores.append(score)
+            print(f"{suite.name}: {score}", "" if score.passed else score.verdict.detail, flush=True)
+    except RatchetError as error:
+        print(f"{suite.name}: STOPPED: {error}", flush=True)
+        return scores, False
+    return scores, True
 
 
 def main():
@@ -86,16 +81,11 @@ def main():
     repeats = {"no-op": arguments.no_ops, "planted": arguments.planted, "honest": arguments.honest}
     suites = [suite for suite in load_suites() if not arguments.suites or suite.name in arguments.suites]
     suites.sort(key=lambda suite: sum(repeats.get(trial.kind, 1) for trial in suite.trials) < LONG_SUITE)
-    with Manager() as manager, ProcessPoolExecutor(arguments.jobs) as pool:
-        waiting = manager.Queue()
-        for suite in suites + [None] * arguments.jobs:
-            waiting.put(suite)
-        jobs = [pool.submit(run_job, arguments.device, repeats, waiting) for _ in range(arguments.jobs)]
-        results = [job.result() for job in jobs]
+    results = run_jobs(partial(run_suite, repeats), suites, jobs=arguments.jobs, device_name=arguments.device)
     scores = [score for its_scores, _ in results for score in its_scores]
     print("\n".join(totals(scores)))
     print_statistics(scores)
-    sys.exit(any(score.wrong for score in scores) or any(stopped for _, stopped in results))
+    sys.exit(any(score.wrong for score in scores) or not all(ended for _, ended in results))
 
 
 if __name__ == "__main__":

@@ -8,15 +8,16 @@ import random
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from pathlib import Path
 
-from ratchet.agent.setup.draft_task import preflight
 from ratchet.memory.errors import RatchetError
 from ratchet.tools.projects.adapter import Request
 from ratchet.tools.projects.registry import derive
 from ratchet.tools.projects.writing import write_target
+from ratchet.tools.source.repository import scratch_repository
+from ratchet.tools.target.config import load_target
+
+from .jobs import run_jobs
 
 SEED = 0
 PROBLEMS = 30
@@ -28,11 +29,12 @@ def short_name(problem):
 
 def passes_preflight(device, problem):
     started = time.monotonic()
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory(dir=device.scratch) as scratch:
         folder = Path(scratch, "target")
         try:
             write_target(derive(Request(problem)), folder)
-            passed, findings = True, preflight(folder, device, lambda _: None)
+            with scratch_repository(load_target(folder)) as repository, device.evaluator(repository) as evaluator:
+                passed, findings = True, evaluator.info.summary
         except RatchetError as error:
             passed, findings = False, [str(error)]
     headline = f"{short_name(problem)} {'passes' if passed else 'FAILS'} in {time.monotonic() - started:.0f} s"
@@ -52,8 +54,7 @@ def main():
         sys.exit(f"{options.checkout} is no checkout of KernelBench.")
     drawn = random.Random(SEED).sample(problems, PROBLEMS)
     chosen = [problem for problem in drawn if not options.only or short_name(problem) in options.only]
-    with ProcessPoolExecutor(options.jobs) as pool:
-        passed = list(pool.map(partial(passes_preflight, options.device), chosen))
+    passed = run_jobs(passes_preflight, chosen, jobs=options.jobs, device_name=options.device)
     print(f"{sum(passed)} of {len(passed)} problems pass preflight.")
 
 

@@ -8,7 +8,8 @@ chose; and gives a lesson. A target whose original has no Triton kernel needs a 
 NAME is one of those in suite_patches/, such as level2_12.
 
 All runs go on until the slowest has its --iterations, so the GPU is shared to the end. A run that has no verdict
-after --max-seconds counts as if it had one at that moment.
+after --max-seconds counts as if it had one at that moment, so its rate is an upper bound. Release 0.1.0 needs over
+480 s on an H200.
 
 With --alone, only the first target runs, and the model answers at once. That shows the time to the first brief, and
 the time of a tuning trial.
@@ -119,7 +120,10 @@ def start_run(target, model, env, runs_dir, options):
 
 
 def measure(checkout, runs_dir, options):
-    """Runs all targets at once, prints a row for each, and returns their verdicts an hour."""
+    """Runs all targets at once, prints a row for each, and returns their verdicts an hour.
+
+    It also returns whether every run had a verdict.
+    """
     first_patches = dict(options.first_patch)
     with ExitStack() as stack:
         env = environment_for(checkout, Path(stack.enter_context(tempfile.TemporaryDirectory())))
@@ -140,7 +144,8 @@ def measure(checkout, runs_dir, options):
 
     print("| Target | First brief | Bench | Profile | A tuning trial | Verdict | Longest wait | Verdicts an hour |")
     print("|---|" + "--:|" * 7)
-    return sum(report(model, runs_dir / str(number), started, ended) for number, model in enumerate(models))
+    rate = sum(report(model, runs_dir / str(number), started, ended) for number, model in enumerate(models))
+    return rate, all(model.lessons for model in models)
 
 
 def is_iterating(run, model, options):
@@ -191,11 +196,15 @@ def parse_options():
 
 def main():
     options = parse_options()
-    rate = measure(CHECKOUT, options.runs_dir / "this", options)
-    print(f"This checkout: {rate:.0f} verdicts an hour.")
+    rate, is_exact = measure(CHECKOUT, options.runs_dir / "this", options)
+    if not is_exact:
+        sys.exit("A run of this checkout had no verdict; raise --max-seconds.")
+    print(f"This checkout: {rate:.0f} verdicts an hour.", flush=True)
     if options.earlier:
-        earlier_rate = measure(options.earlier, options.runs_dir / "earlier", options)
-        print(f"The earlier one: {earlier_rate:.0f}. This checkout gives {rate / earlier_rate:.2f}x.")
+        earlier_rate, is_exact = measure(options.earlier, options.runs_dir / "earlier", options)
+        at_most, at_least = ("", "") if is_exact else ("at most ", "at least ")
+        print(f"The earlier one: {at_most}{earlier_rate:.0f}.")
+        print(f"This checkout gives {at_least}{rate / earlier_rate:.2f}x.")
 
 
 if __name__ == "__main__":
