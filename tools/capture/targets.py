@@ -16,6 +16,7 @@ from ratchet.tools.projects.registry import complete_captured
 from ratchet.tools.projects.writing import write_target
 from ratchet.tools.target.environment import RECORDING_FOLDER
 from ratchet.tools.target.shape_record import CalledShape, ShapeRecord, TensorShape
+from ratchet.tools.target.visible import MANIFEST_NAME
 
 from .command import CommandEnding, UserCommand, run_recorded
 from .command_record import CommandRecord, variables_to_keep
@@ -31,7 +32,6 @@ DOTTED_NAME = r"[^\W\d]\w*(\.[^\W\d]\w*)*"
 FUNCTION = re.compile(rf"{DOTTED_NAME}:{DOTTED_NAME}")
 OPERATOR = re.compile(r"(torch\.ops[.:])?(?P<namespace>\w+)(?(1)[.:]:?|::)(?P<name>\w+)(\.\w+)?")
 ENTRY_METHODS = ("forward", "apply", "__call__")
-MANIFEST_NAME = "calls.json"
 NO_TARGET_FOR = "No target for"
 
 

@@ -62,7 +62,7 @@ class Qualifier:
 
         linked_axes = self._find_linked_axes(passed)
         for check, outcome in passed:
-            if check.case.resized and _disagree(outcome.argument_extents, linked_axes.get(check.case.shape, set())):
+            if check.case.resized and self._arguments_disagree(check.case.shape, outcome, linked_axes):
                 self.dropped.append(f"{check.description}: its arguments disagree on a size that they otherwise share")
             else:
                 self.kept.append(check)
@@ -142,6 +142,15 @@ class Qualifier:
         error = outcome.error
         return error.element > HIDDEN_HEADROOM * allowed.element or error.norm > HIDDEN_HEADROOM * allowed.norm
 
+    def _arguments_disagree(
+        self, shape: int, outcome: OriginalOutcome, linked_axes: dict[int, set[tuple[int, int]]]
+    ) -> bool:
+        """Tests whether two linked axes differ. A key that adds arguments, such as layers, moves the axes' places."""
+        extents = outcome.argument_extents
+        if shape not in linked_axes or len(extents) != len(self._visible[shape].argument_extents):
+            return False
+        return any(extents[first] != extents[second] for first, second in linked_axes[shape])
+
     def _find_linked_axes(self, passed: list[Tried]) -> dict[int, set[tuple[int, int]]]:
         """Returns, for each visible shape, the pairs of the arguments' axes that stand for the same size.
 
@@ -167,10 +176,6 @@ def _to_try_alone(positions: list[int]) -> list[int]:
 
 def _changing(check: PlannedCheck, positions: list[int]) -> PlannedCheck:
     return replace(check, case=replace(check.case, changed=positions))
-
-
-def _disagree(extents: list[int], linked_axes: set[tuple[int, int]]) -> bool:
-    return any(second < len(extents) and extents[first] != extents[second] for first, second in linked_axes)
 
 
 def _shrinks_a_fixed_axis(outcome: OriginalOutcome, usual: list[OriginalOutcome]) -> bool:
