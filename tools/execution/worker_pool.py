@@ -143,8 +143,7 @@ class WorkerPool:
 
     def lock(self, *, exclusive: bool) -> AbstractContextManager[None]:
         """Takes a turn on the device. Checks share theirs, and an exclusive one has the device alone."""
-        needs_queues = self.has_few_queues and not self.turns.held
-        if exclusive and (needs_queues or self._has_dying_workers):
+        if exclusive and (self.has_few_queues or self._has_dying_workers):
             self.settle()
         return self.turns.turn(exclusive=exclusive)
 

@@ -65,6 +65,7 @@ class PlanBuilder:
 
         with pool.lock(exclusive=False):
             surveys = [self._survey(check) for check in visible]
+            surveys = [self._with_true_draw_time(check, survey) for check, survey in zip(visible, surveys, strict=True)]
             sizes = [survey.size for survey in surveys]
             modules = list(self._oracle.worker.ask("loaded", LoadedFiles).modules)
             pool.preload(modules)
@@ -139,6 +140,14 @@ class PlanBuilder:
         except Fault as fault:
             culprit = "" if fault.kind == "task" else "the original fails "
             raise RatchetError(f"{self._target.task_path}: {culprit}{check.description}: {fault}") from None
+
+    def _with_true_draw_time(self, check: PlannedCheck, survey: ShapeSurvey) -> ShapeSurvey:
+        """Surveys again with the device alone if slow draws shorten the batches, since other runs slow a draw too."""
+        device = self._launcher.device
+        with_quick_draws = survey.model_copy(update={"draw_seconds": REFILL_SECONDS[device] / MAX_CALLS})
+        if max_calls(survey, device) >= max_calls(with_quick_draws, device):
+            return survey
+        return self._launcher.pool.measure(partial(self._survey, check))
 
     def _choose_reference(
         self, task: Declarations, visible: list[PlannedCheck], surveys: list[ShapeSurvey]

@@ -122,6 +122,16 @@ def test_on_amd_at_most_four_workers_are_alive_and_one_between_verdicts(pool, ma
     assert max(alive_counts) == 4
 
 
+def test_on_amd_retired_workers_end_before_a_measurement_that_follows_shared_work(pool, monkeypatch):
+    monkeypatch.setattr(WorkerPool, "has_few_queues", True)
+    events = []
+    with pool.lock(exclusive=False):
+        monkeypatch.setattr(pool, "_has_dying_workers", False)
+        monkeypatch.setattr(pool, "settle", lambda: events.append("settled"))
+        pool.measure(lambda: events.append("measured"))
+    assert events == ["settled", "measured"]
+
+
 def test_workers_start_under_a_python_that_lacks_memfd_create_as_condas_does(monkeypatch):
     monkeypatch.delattr("os.memfd_create", raising=False)
     with open_device(Path(sys.executable), "cpu", {}, lambda _: None) as device:

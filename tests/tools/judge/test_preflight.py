@@ -86,3 +86,16 @@ def test_a_missing_gpu_is_an_error_and_no_silent_fallback():
         pytest.raises(RatchetError, match="sees no such GPU"),
     ):
         assert device.hardware
+
+
+def test_draws_that_are_slow_only_at_first_as_beside_other_runs_do_not_shorten_the_batches(pool, make_target):
+    slow_at_first = """
+import itertools, time
+SHAPES = [{"rows": 4, "cols": 64}]
+DRAWS = itertools.count()
+quick_inputs = make_inputs
+def make_inputs(shape, device):
+    time.sleep(0.02 if next(DRAWS) < 3 else 0)
+    return quick_inputs(shape, device)
+"""
+    assert preflight_plan(pool, make_target({"task.py": TASK + slow_at_first})).max_calls[0] > 1
