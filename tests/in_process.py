@@ -60,7 +60,9 @@ class InProcessJudge:
         self._task = load_task(task_source, kernel_source)
         self._config = Config(**{"edit": ["kernel.py"], **settings})
         target = SimpleNamespace(config=self._config, task_path=Path("task.py"), config_path=Path("ratchet.toml"))
-        pool = Mock(hardware=SimpleNamespace(memory=0), lock=lambda exclusive: nullcontext())
+        pool = Mock(
+            hardware=SimpleNamespace(memory=0), lock=lambda exclusive: nullcontext(), measure=lambda work: work()
+        )
         launcher = Mock(target=target, pool=pool, device="cpu", retry_with_room=lambda work: work())
         self.plan = PlanBuilder(launcher, DirectOracle(self._task), compiler=Mock(active=False)).build()
 
