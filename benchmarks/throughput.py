@@ -8,8 +8,7 @@ chose; and gives a lesson. A target whose original has no Triton kernel needs a 
 NAME is one of those in suite_patches/, such as level2_12.
 
 All runs go on until the slowest has its --iterations, so the GPU is shared to the end. A run that has no verdict
-after --max-seconds counts as if it had one at that moment, so its rate is an upper bound. Release 0.1.0 needs over
-480 s on an H200.
+after --max-seconds counts as if it had one at that moment, so its rate is an upper bound.
 
 With --alone, only the first target runs, and the model answers at once. That shows the time to the first brief, and
 the time of a tuning trial.
@@ -154,10 +153,10 @@ def is_iterating(run, model, options):
 
 def report(model, runs_dir, started, ended):
     """Prints one run's row, and returns its verdicts an hour, from its first brief to its last lesson."""
+    if model.first_brief_at is None:
+        sys.exit(f"The run in {runs_dir} reached no brief; see its run.json, or use --verbose.")
     (file,) = runs_dir.glob("*/run.json")
     run = json.loads(file.read_text())
-    if model.first_brief_at is None:
-        sys.exit(f"The run in {runs_dir} reached no brief: {run['note'] or 'it needs a larger --max-seconds'}")
     if "bad_patch" in common.verdict_reasons(run):
         sys.exit(f"A patch in {runs_dir} did not apply, and such a verdict takes no time.")
     rate = 3600 * max(model.lessons, 1) / ((model.last_lesson_at or ended) - model.first_brief_at)
