@@ -36,14 +36,14 @@ class BaselineTimer:
     def __init__(self, launcher: WorkerLauncher, plan: Plan, original: Worktree, incumbent: BuiltIncumbent) -> None:
         self.launcher = launcher
         self.plan = plan
-        self.original = original
+        self._original = original
         self.shapes = range(len(plan.shapes))
         self._incumbent = incumbent
         self._incumbent_samples: list[list[float]] = [[] for _ in self.shapes]
 
     @property
     def incumbent_is_original(self) -> bool:
-        return self._incumbent.tree.commit == self.original.commit
+        return self._incumbent.tree.commit == self._original.commit
 
     def incumbent_us(self, shape: int) -> float:
         """Returns the incumbent's median time beside all baselines so far, or else its last known time."""
@@ -107,7 +107,7 @@ class BaselineTimer:
             task_source=f"{target.task_source}\n{ending}",
             config=target.config.model_copy(update={"build_timeout": MAX_COMPILE_SECONDS}),
         )
-        with launcher.worker(self.original, blame_candidate) as worker:
+        with launcher.worker(self._original, blame_candidate) as worker:
             yield worker
 
 

@@ -144,8 +144,7 @@ class PlanBuilder:
     def _with_true_draw_time(self, check: PlannedCheck, survey: ShapeSurvey) -> ShapeSurvey:
         """Surveys again with the device alone if slow draws shorten the batches, since other runs slow a draw too."""
         device = self._launcher.device
-        with_quick_draws = survey.model_copy(update={"draw_seconds": REFILL_SECONDS[device] / MAX_CALLS})
-        if max_calls(survey, device) >= max_calls(with_quick_draws, device):
+        if max_calls(survey, device) == _max_calls_if_draws_were_free(survey, device):
             return survey
         return self._launcher.pool.measure(partial(self._survey, check))
 
@@ -245,8 +244,12 @@ class PlanBuilder:
 
 def max_calls(survey: ShapeSurvey, device: str) -> int:
     """Returns how many calls of a shape fit a batch's memory and refill budgets."""
+    by_time = int(REFILL_SECONDS[device] / survey.draw_seconds)
+    return max(1, min(_max_calls_if_draws_were_free(survey, device), by_time))
+
+
+def _max_calls_if_draws_were_free(survey: ShapeSurvey, device: str) -> int:
     if survey.random:
         return 1  # the oracle can repeat only the random numbers of a batch's first call
     by_memory = BATCH_BYTES[device] // (survey.size + 1)
-    by_time = int(REFILL_SECONDS[device] / survey.draw_seconds)
-    return max(1, min(MAX_CALLS, by_memory, by_time))
+    return max(1, min(MAX_CALLS, by_memory))

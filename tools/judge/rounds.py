@@ -140,16 +140,22 @@ def run_round(sides: list[TimedSide], case: Case, *, flushed: bool) -> None:
 
 def _prepare(sides: list[TimedSide], plan: Plan, shape: int) -> None:
     """Has each side build its batch. Graphs are built side by side, but a kernel tunes itself with the device alone."""
-    builds_graphs = plan.clock == "graph"
-    if builds_graphs:
+
+    def start_building(side: TimedSide) -> None:
+        side.worker.send("prepare", case=plan.timed_case(shape, new_seed()), clock=plan.clock, calls=side.calls)
+
+    if plan.clock != "graph":
         for side in sides:
-            side.worker.do("warm_up", case=plan.timed_case(shape, new_seed()))
-    groups = [sides] if builds_graphs else [[side] for side in sides]
-    for group in groups:
-        for side in group:
-            side.worker.send("prepare", case=plan.timed_case(shape, new_seed()), clock=plan.clock, calls=side.calls)
-        for side in group:
+            start_building(side)
             side.worker.wait()
+        return
+
+    for side in sides:
+        side.worker.do("warm_up", case=plan.timed_case(shape, new_seed()))
+    for side in sides:
+        start_building(side)
+    for side in sides:
+        side.worker.wait()
 
 
 def _in_random_order(old: TimedSide, new: TimedSide) -> list[TimedSide]:
