@@ -37,7 +37,9 @@ class BatchScreener:
         """Returns an outcome for each commit. `best` has each shape's best speedup so far."""
         built = self._harness.build_incumbent(incumbent)
         outcomes = []
-        if self._differ_only_in_python(commits):
+        # A search begins with its draft alone. That may take long to compile, and has often just been screened.
+        is_draft = len(commits) == 1 and not any(best)
+        if not is_draft and self._differ_only_in_python(commits):
             # Whatever goes wrong here, the commits that are left get a screening of their own.
             with suppress(Rejection, HarnessError), self._harness.scratch_tree(commits[0]) as tree:
                 for outcome in OneWorkerBatch(self._prepared, built, tree, best).screen(commits):
@@ -48,7 +50,7 @@ class BatchScreener:
             return outcomes + [self._screen_alone(incumbent, commit) for commit in remaining]
 
     def _differ_only_in_python(self, commits: list[str]) -> bool:
-        if self._prepared.kind.no_call_reason or self._repository.target.config.build or len(commits) < 2:
+        if self._prepared.kind.no_call_reason or self._repository.target.config.build:
             return False
         changed = {path for commit in commits for path in self._repository.changed(commits[0], commit)}
         return all(path.endswith(".py") for path in changed)
@@ -104,7 +106,7 @@ class OneWorkerBatch:
                         self._launcher.workspace.switch(self._tree, commit)
                         compiler.reload()
                     compiler.find(Case(shape) for shape in self._shapes)
-            return compiler.compile(impatient=True)
+            return compiler.compile_knob_settings()
 
     def _import_again(self, candidate: PersistentWorker) -> bool:
         if not candidate.started:

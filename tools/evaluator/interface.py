@@ -211,6 +211,7 @@ class Evaluator(Protocol):
         """Screens settings of one draft, which are compiled side by side.
 
         `best` has each shape's best speedup so far. A setting that is far behind on all of them is soon dropped.
+        It is all zeros for the draft itself, which is screened first and alone.
         """
 
     def judge(self, incumbent: Incumbent, commit: str) -> Verdict:

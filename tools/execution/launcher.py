@@ -70,6 +70,8 @@ class WorkerLauncher:
         self.target = workspace.target
         self.device = pool.hardware.device
         self.progress = pool.progress
+        self.longest_compile = 0.0
+        """The most seconds that compiling ahead has taken for the original or for a draft."""
         self._pace = Pace()
         self._printed_errors: set[str] = set()
         workspace.on_poll = pool.interleave_command

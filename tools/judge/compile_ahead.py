@@ -4,6 +4,7 @@ This only fills a cache. Whatever it misses is compiled when it is first launche
 """
 
 import os
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,7 +15,7 @@ from ratchet.tools.common.errors import HarnessError, Rejection
 from ratchet.tools.execution.launcher import PersistentWorker, WorkerLauncher, blame_candidate
 from ratchet.tools.source.worktree import Worktree
 from ratchet.tools.tables.trials import Choice
-from ratchet.tools.worker.protocol import Case
+from ratchet.tools.worker.protocol import Case, compile_patience
 
 from .cases import VARIATIONS
 from .oracle_client import new_seed
@@ -82,26 +83,38 @@ class AheadCompiler:
             with self._launcher.pool.lock(exclusive=False), self._giving_up_on_failure(raise_timeout=False):
                 self.active = self._worker.worker.ask("reload", bool)
 
-    def compile(self, *, impatient: bool = False) -> list[SlowCompile]:
-        """Compiles the kernels that were found, and returns those that took longer than the target's `timeout`.
+    def compile(self) -> list[SlowCompile]:
+        """Compiles the kernels that were found, and returns those that took longer than the target's `timeout`."""
+        started = time.monotonic()
+        too_slow = self._compile(self._launcher.target.config.timeout, impatient=False)
+        if not too_slow:
+            self._launcher.longest_compile = max(self._launcher.longest_compile, time.monotonic() - started)
+        return too_slow
 
-        If `impatient`, it also gives up on a kernel that takes many times as long as the others.
+    def compile_table_settings(self) -> list[SlowCompile]:
+        """Does as `compile`, but also gives up on a kernel that takes many times as long as most others."""
+        return self._compile(self._launcher.target.config.timeout, impatient=True)
+
+    def compile_knob_settings(self) -> list[SlowCompile]:
+        """Does as `compile`, but gives up on a kernel that takes many times as long as most others, or as any draft.
+
+        The second limit also holds for a setting that has no others beside it.
         """
+        timeout = min(self._launcher.target.config.timeout, compile_patience(self._launcher.longest_compile))
+        return self._compile(timeout, impatient=True)
+
+    def close(self) -> None:
+        self._worker.close()
+
+    def _compile(self, timeout: float, *, impatient: bool) -> list[SlowCompile]:
         if not self.active:
             return []
         self._launcher.progress("compiling")
         with self._launcher.pool.stopwatch.doing("compile"), self._giving_up_on_failure(raise_timeout=False):
             return self._worker.worker.ask(
-                "compile_kernels",
-                list[SlowCompile],
-                processes=usable_cores(),
-                timeout=self._launcher.target.config.timeout,
-                impatient=impatient,
+                "compile_kernels", list[SlowCompile], processes=usable_cores(), timeout=timeout, impatient=impatient
             )
         return []
-
-    def close(self) -> None:
-        self._worker.close()
 
     @contextmanager
     def _giving_up_on_failure(self, *, raise_timeout: bool) -> Iterator[None]:

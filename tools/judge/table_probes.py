@@ -78,7 +78,8 @@ class TableProbes:
         for request in requests:
             self._compiler.find_choices(case_for(request.shape), {repr(choice): choice for choice in request.choices})
         only_settings = all(isinstance(choice, dict) for request in requests for choice in request.choices)
-        for slow in self._compiler.compile(impatient=only_settings):
+        too_slow = self._compiler.compile_table_settings() if only_settings else self._compiler.compile()
+        for slow in too_slow:
             self._slow_to_compile.update(slow.labels)
         self._compiler.active = self._compiler.applies  # a shape that has failed says nothing about the next
 

@@ -18,14 +18,12 @@ from typing import Any, NamedTuple
 
 from .hardware import synchronize
 from .inputs import draw
-from .protocol import Case, Fault
+from .protocol import Case, Fault, compile_patience
 from .task import LoadedTask
 from .trials import Choice, function_for
 
 LOWEST_PRIORITY = 19  # so that compiling does not slow the host's side of another run's measurement
 POLL_SECONDS = 0.1
-PATIENCE = 8  # times the usual compile; a kernel that takes longer has mostly run out of registers
-MIN_PATIENCE_SECONDS = 10
 
 
 class CompileJob(NamedTuple):
@@ -97,7 +95,7 @@ class Precompiler:
 
             limit = timeout
             if impatient and len(durations) >= total / 2:
-                limit = min(timeout, max(MIN_PATIENCE_SECONDS, PATIENCE * median(durations)))
+                limit = min(timeout, compile_patience(median(durations)))
             for process, (job, started) in list(running.items()):
                 seconds = time.monotonic() - started
                 if not process.is_alive():

@@ -10,6 +10,9 @@ from typing import Any, Literal
 FLUSH_BYTES = 512 << 20
 """How much is written to flush a GPU's caches: twice the MI300's Infinity Cache, the largest that we know of."""
 
+PATIENCE = 8  # times the usual compile; a kernel that takes longer has mostly run out of registers
+MIN_PATIENCE_SECONDS = 10
+
 STACK_SIGNAL = signal.SIGUSR1
 """Makes a worker print its Python stack, which tells a compile that hangs from a kernel that does."""
 
@@ -101,3 +104,8 @@ class Fault(Exception):
     def is_out_of_memory(self) -> bool:
         """Whether the message is torch's for a failed allocation, on a GPU or on a CPU."""
         return "out of memory" in str(self) or "can't allocate" in str(self)
+
+
+def compile_patience(usual_seconds: float) -> float:
+    """Returns how long a tuner waits for one setting to compile, if others have taken `usual_seconds`."""
+    return max(MIN_PATIENCE_SECONDS, PATIENCE * usual_seconds)

@@ -78,14 +78,14 @@ def test_screening_compiles_only_the_timed_kernels_and_leaves_the_rest_to_the_ch
 def test_a_batch_of_settings_is_compiled_together(target, pool, monkeypatch):
     repository, evaluator = target
     seen = {}
-    compile_all = compile_ahead.AheadCompiler.compile
+    compile_all = compile_ahead.AheadCompiler.compile_knob_settings
 
-    def compile_and_look(compiler, **options):
-        hung = compile_all(compiler, **options)
+    def compile_and_look(compiler):
+        hung = compile_all(compiler)
         seen.update(when_compiled(pool, "[34]"))
         return hung
 
-    monkeypatch.setattr(compile_ahead.AheadCompiler, "compile", compile_and_look)
+    monkeypatch.setattr(compile_ahead.AheadCompiler, "compile_knob_settings", compile_and_look)
     evaluator.screen_batch(evaluator.info.original, [with_passes(repository, 3), with_passes(repository, 4)], [0])
     assert seen == {"kernel-3-0-0": "ahead", "kernel-4-0-0": "ahead"}
 
@@ -104,6 +104,22 @@ def test_a_setting_that_hangs_the_compiler_does_not_hold_up_its_batch(target):
     first, hung, last = evaluator.screen_batch(evaluator.info.original, commits, [0])
     assert "wave_kernel took over 3 s" in hung.rejection.detail
     assert first.comparison and last.rejection is None
+
+
+def test_a_setting_with_no_others_beside_it_is_held_to_the_time_that_drafts_have_needed(target, monkeypatch):
+    repository, evaluator = target
+    usual = []
+    monkeypatch.setattr(compile_ahead, "compile_patience", lambda seconds: usual.append(seconds) or 1)
+    (hung,) = evaluator.screen_batch(evaluator.info.original, [with_passes(repository, 13)], [1])
+    assert "wave_kernel took over 1 s" in hung.rejection.detail
+    assert 0 < usual[0] < 3  # a draft that hung does not count
+
+
+def test_the_draft_that_a_search_begins_with_gets_the_whole_timeout(target, monkeypatch):
+    repository, evaluator = target
+    monkeypatch.setattr(compile_ahead, "compile_patience", lambda _: 1)
+    (hung,) = evaluator.screen_batch(evaluator.info.original, [with_passes(repository, 13)], [0])
+    assert "wave_kernel took over 3 s" in hung.rejection.detail
 
 
 def test_cases_that_differ_only_in_values_are_called_once():

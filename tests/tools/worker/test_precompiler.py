@@ -1,12 +1,12 @@
 import time
 from types import SimpleNamespace
 
-from ratchet.tools.worker import precompiler
+from ratchet.tools.worker import protocol
 from ratchet.tools.worker.precompiler import Precompiler
 
 
 def test_an_impatient_compile_gives_up_on_a_kernel_that_is_far_behind_the_others(monkeypatch):
-    monkeypatch.setattr(precompiler, "MIN_PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(protocol, "MIN_PATIENCE_SECONDS", 0.5)
     monkeypatch.setattr(Precompiler, "_compile_in_child", lambda _, job: time.sleep(job.options["seconds"]))
     compiler = Precompiler(task=None)
     for name, seconds in [("quick", 0), ("spilling", 600), ("other", 0)]:
