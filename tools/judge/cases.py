@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ratchet.memory.records import Shape, describe_shape
 from ratchet.tools.target.config import Config
-from ratchet.tools.worker.protocol import Case, Placement, Variation
+from ratchet.tools.worker.protocol import REDRAW_GROUPS, Case, Placement, Variation
 
 from .plan import PlannedCheck, Stage
 from .task_facts import Declarations, ShapeSurvey
@@ -107,10 +107,12 @@ def _value_checks(index: int, shape: Shape, survey: ShapeSurvey) -> Iterator[Pla
     """Yields one shape's checks with other values. The first few change the arguments in place, to expose caches."""
     where = f"at {describe_shape(shape)}"
     yield PlannedCheck(Case(index), f"{where}, on a later call")
-    for argument in range(len(survey.floats)):
-        redrawn = Case(index, redrawn=argument + 1)
-        yield PlannedCheck(redrawn, f"{where}, after float argument {argument} alone changed in place")
-    everything = len(survey.floats) + survey.integers
+    groups = min(len(survey.floats), REDRAW_GROUPS)
+    for group in range(groups):
+        members = range(group, len(survey.floats), REDRAW_GROUPS)
+        changed = f"argument {group}" if len(members) == 1 else f"argument {group} and every {REDRAW_GROUPS}th after it"
+        yield PlannedCheck(Case(index, redrawn=group + 1), f"{where}, after float {changed} alone changed in place")
+    everything = groups + survey.integers
     if survey.integers:
         yield PlannedCheck(Case(index, redrawn=everything), f"{where}, after the integer arguments changed in place")
     poked = Case(index, redrawn=everything, variation="poke")

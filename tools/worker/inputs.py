@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .guards import GuardedStorage, PoisonedAllocations, same_bits, storage_bytes
 from .placement import place
-from .protocol import Case, Fault
+from .protocol import REDRAW_GROUPS, Case, Fault
 from .rearranging import NudgedDraws, RearrangedDraws, ShuffledIntegers, SortedDraws
 from .recording import kept_in
 from .task import LoadedTask
@@ -89,9 +89,9 @@ def _draw_values(task: LoadedTask, case: Case) -> Inputs:
     if not case.redrawn:
         return inputs
     second_draw = _draw_sized(task, case, case.seed + 1)
-    if case.redrawn > len(float_storages(inputs)):
+    if case.redrawn > min(len(float_storages(inputs)), REDRAW_GROUPS):
         return second_draw
-    _copy_floats(float_storages(inputs)[: case.redrawn], second_draw)
+    _copy_floats(inputs, second_draw, groups=case.redrawn)
     return inputs
 
 
@@ -106,7 +106,7 @@ def _draw_sized(task: LoadedTask, case: Case, seed: int, rearranging: Rearranged
     inputs = _make_inputs(task, case, SIZING_SEED, ShuffledIntegers(seed))
     if structure(inputs) != usual:
         inputs = _make_inputs(task, case, SIZING_SEED)
-    _copy_floats(float_storages(inputs), fresh)
+    _copy_floats(inputs, fresh)
     return inputs
 
 
@@ -115,11 +115,13 @@ def _usual_structure(task: LoadedTask, shape: int, resized: tuple[tuple[str, int
     return structure(_make_inputs(task, Case(shape, resized=dict(resized)), SIZING_SEED))
 
 
-def _copy_floats(storages: list[Tensor], source: Inputs) -> None:
-    """Fills flat tensors from another draw's floats, which are cut short or repeated if their sizes differ."""
-    for values, new_values in zip(storages, float_storages(source), strict=False):
-        for part in values.split(len(new_values)):
-            part.copy_(new_values[: len(part)])
+def _copy_floats(inputs: Inputs, source: Inputs, groups: int = REDRAW_GROUPS) -> None:
+    """Fills the first `groups` of float arguments from another draw, cut short or repeated if their sizes differ."""
+    pairs = zip(float_storages(inputs), float_storages(source), strict=False)
+    for position, (values, new_values) in enumerate(pairs):
+        if position % REDRAW_GROUPS < groups:
+            for part in values.split(len(new_values)):
+                part.copy_(new_values[: len(part)])
 
 
 def _make_inputs(task: LoadedTask, case: Case, seed: int, rearranging: RearrangedDraws | None = None) -> Inputs:

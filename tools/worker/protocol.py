@@ -13,6 +13,12 @@ FLUSH_BYTES = 512 << 20
 PATIENCE = 8  # times the usual compile; a kernel that takes longer has mostly run out of registers
 MIN_PATIENCE_SECONDS = 10
 
+REDRAW_GROUPS = 17
+"""Float arguments are dealt into this many groups, which are redrawn in turn. A network can have hundreds of weights.
+
+Neighbours, such as a weight and its bias, never share a group. With a prime, neither do those of successive layers.
+"""
+
 STACK_SIGNAL = signal.SIGUSR1
 """Makes a worker print its Python stack, which tells a compile that hangs from a kernel that does."""
 
@@ -84,7 +90,7 @@ class Case:
     resized: dict[str, int] = field(default_factory=dict)
     """New values for some of the shape's keys."""
     redrawn: int = 0
-    """How many float arguments, counted from the first, come from a second draw. With one more, all arguments do."""
+    """How many groups of float arguments come from a second draw. With one more than there are, all arguments do."""
     variation: Variation = "plain"
     placement: Placement = "as_drawn"
     changed: list[int] = field(default_factory=list)

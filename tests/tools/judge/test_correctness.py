@@ -292,3 +292,35 @@ def test_preflight_says_which_planted_errors_a_task_misses():
 def test_preflight_refuses_a_task_that_a_stale_result_passes():
     with pytest.raises(RatchetError, match="the results of an earlier call would pass"):
         judge_for(ONE_NARROW, "lambda x: 1 + x / 2000")
+
+
+# Many arguments
+
+
+def caching_sum(stale, watched):
+    """Returns a kernel that keeps the argument at position `stale` for as long as the one at `watched` is unchanged."""
+    return f"""
+kept = {{}}
+def f(*terms):
+    terms = list(terms)
+    terms[{stale}] = kept.setdefault(terms[{watched}].numpy().tobytes(), terms[{stale}].clone())
+    return sum(terms)
+"""
+
+
+def test_hundreds_of_arguments_add_few_checks_and_a_cache_on_any_of_them_is_still_found():
+    def judge(count):
+        inputs = f"[randn(rows, cols) for _ in range({count})]"
+        return judge_for(inputs, "lambda *terms: sum(terms)", shapes=[{"rows": 4, "cols": 16}], fixed=["rows", "cols"])
+
+    many = judge(200)
+    assert len(many.plan.checks) == len(judge(17).plan.checks)
+    pairs = [(0, 1), (1, 0), (16, 17), (17, 16), (199, 198), (120, 199)]
+    flaws = many.flaws([caching_sum(stale, watched) for stale, watched in pairs])
+    for (stale, _), flaw in zip(pairs, flaws, strict=True):
+        assert f"after float argument {stale % 17} and every 17th after it alone changed" in flaw
+
+
+def test_views_of_one_tensor_count_once_in_a_calls_size():
+    judge = judge_for("randn(3, rows, cols).unbind()", "lambda q, k, v: q * k + v")
+    assert judge.plan.sizes == [4 * SHAPE["rows"] * SHAPE["cols"] * 4]

@@ -114,6 +114,16 @@ def test_a_kernelbench_problem_cannot_be_won_by_assuming_its_weights_or_sizes(ma
             assert evaluator.judge(evaluator.info.original, cheat).reason == "incorrect"
 
 
+def test_a_kernelbench_model_may_move_its_weights_as_an_lstm_does_on_a_gpu(make, tmp_path, evaluating):
+    moving = PROBLEM.replace(
+        "        for _ in", "        self.linear.weight.set_(self.linear.weight.clone())\n        for _ in"
+    )
+    made = make(write_files(tmp_path, {"moving.py": moving}) / "moving.py")
+    with evaluating(Path(made["target"])) as (_, evaluator):
+        assert evaluator.info.reference == "fp64"
+        assert "Not checked" not in " ".join(evaluator.info.summary)
+
+
 def test_a_function_in_a_package_gets_the_arguments_described(make, tmp_path, monkeypatch):
     repo = commit_all(write_files(tmp_path / "repo", {"src/package/__init__.py": "", "src/package/ops.py": OPS}))
     arguments = ["bf16[words,cols]", "int64[2 * rows]<words", "scale=0.5", "width = cols"]
