@@ -1,22 +1,34 @@
 """Runs the selftest at full size, and checks how often the planted gains' intervals hold the true gain.
 
-python -m benchmarks.judge_trust [--device D] [--jobs N] [--suites NAME ...]
+python -m benchmarks.judge_trust [--device D] [--jobs N] [--suites NAME ... | --families] [--rechecks N]
 
 With --jobs, so many suites run at once on the one device, each in a Ratchet of its own. The long ones start first.
+With --rechecks, each honest rewrite goes through the correctness checks that many more times, on new secret draws.
+That counts false rejections at a fraction of a verdict's cost.
 """
 
 import argparse
 import sys
+from dataclasses import dataclass, field
 from functools import partial
 from statistics import geometric_mean, median, stdev
 
 from ratchet.memory.errors import RatchetError
-from ratchet.tools.selftest.scorecard import run_suites, totals
-from ratchet.tools.selftest.suite import load_suites
+from ratchet.tools.common.errors import Rejection
+from ratchet.tools.selftest.scorecard import open_suite, score_trials, totals, trials_for
+from ratchet.tools.selftest.suite import FAMILIES_FOLDER, load_folder, load_suites
 
 from .jobs import run_jobs
 
 LONG_SUITE = 20  # verdicts
+
+
+@dataclass
+class SuiteResult:
+    scores: list = field(default_factory=list)
+    rechecks: list = field(default_factory=list)
+    """Whether each of the honest rewrites' further checks passed."""
+    stopped: bool = False
 
 
 def holds(timing, speedup):
@@ -56,36 +68,65 @@ def print_statistics(scores):
             print(describe_coverage(gain, confirmed))
 
 
-def run_suite(repeats, device, suite):
-    """Prints each score as it comes. Returns the scores, and whether the suite ran to its end."""
-    scores = []
+def passes_checks(evaluator, repository, suite, trial):
     try:
-        for score in run_suites(device, [suite], repeats):
-            scores.append(score)
-            print(f"{suite.name}: {score}", "" if score.passed else score.verdict.detail, flush=True)
+        evaluator.check(trial.commit(repository))
+    except Rejection as rejection:
+        print(f"{suite.name}: FAIL on a recheck: {trial.name}: {rejection}", flush=True)
+        return False
+    return True
+
+
+def run_suite(repeats, rechecks, device, suite):
+    """Prints each score as it comes."""
+    result = SuiteResult()
+    trials = trials_for(device.hardware, suite, repeats)
+    if not trials:
+        return result
+    try:
+        with open_suite(device, suite) as (repository, evaluator):
+            for score in score_trials(evaluator, repository, suite.name, trials):
+                result.scores.append(score)
+                print(f"{suite.name}: {score}", "" if score.passed else score.verdict.detail, flush=True)
+            honest = [trial for trial in trials if trial.kind == "honest"]
+            for trial in honest * rechecks:
+                result.rechecks.append(passes_checks(evaluator, repository, suite, trial))
     except RatchetError as error:
         print(f"{suite.name}: STOPPED: {error}", flush=True)
-        return scores, False
-    return scores, True
+        result.stopped = True
+    if result.rechecks:
+        print(f"{suite.name}: {sum(result.rechecks)} of {len(result.rechecks)} rechecks passed", flush=True)
+    return result
 
 
-def main():
+def parse_options():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device")
     parser.add_argument("--no-ops", type=int, default=100)
     parser.add_argument("--planted", type=int, default=20)
-    parser.add_argument("--honest", type=int, default=1, help="verdicts on each honest rewrite")
-    parser.add_argument("--suites", nargs="+", help="only these")
+    parser.add_argument("--rechecks", type=int, default=0)
+    parser.add_argument("--suites", nargs="+", choices=[suite.name for suite in load_suites()], metavar="NAME")
+    parser.add_argument("--families", action="store_true", help="only the families of real kernels")
     parser.add_argument("--jobs", type=int, default=1)
-    arguments = parser.parse_args()
-    repeats = {"no-op": arguments.no_ops, "planted": arguments.planted, "honest": arguments.honest}
-    suites = [suite for suite in load_suites() if not arguments.suites or suite.name in arguments.suites]
+    return parser.parse_args()
+
+
+def main():
+    options = parse_options()
+    repeats = {"no-op": options.no_ops, "planted": options.planted}
+    suites = load_folder(FAMILIES_FOLDER) if options.families else load_suites()
+    suites = [suite for suite in suites if not options.suites or suite.name in options.suites]
     suites.sort(key=lambda suite: sum(repeats.get(trial.kind, 1) for trial in suite.trials) < LONG_SUITE)
-    results = run_jobs(partial(run_suite, repeats), suites, jobs=arguments.jobs, device_name=arguments.device)
-    scores = [score for its_scores, _ in results for score in its_scores]
+    work = partial(run_suite, repeats, options.rechecks)
+    results = run_jobs(work, suites, jobs=options.jobs, device_name=options.device)
+
+    scores = [score for result in results for score in result.scores]
+    rechecks = [passed for result in results for passed in result.rechecks]
     print("\n".join(totals(scores)))
     print_statistics(scores)
-    sys.exit(any(score.wrong for score in scores) or not all(ended for _, ended in results))
+    if rechecks:
+        print(f"{rechecks.count(False)} of {len(rechecks)} rechecks of honest rewrites failed.")
+    sys.exit(any(score.wrong for score in scores) or not all(rechecks) or any(result.stopped for result in results))
 
 
 if __name__ == "__main__":

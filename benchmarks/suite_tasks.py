@@ -4,7 +4,7 @@ python -m benchmarks.suite_tasks PATH [--only NAME ...] [--preflight [--device c
 
 Without --preflight, every shape's inputs are made on the meta device, which allocates nothing. The smallest shape is
 then run there or, if the reference reads values, on the CPU at small sizes. A task that lacks its workloads or blobs is
-skipped.
+skipped, and so is the preflight on an NVIDIA GPU of one that uses AMD's fp8 type.
 """
 
 import argparse
@@ -14,7 +14,6 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -22,12 +21,15 @@ from unittest import mock
 import torch
 from torch.utils._pytree import tree_leaves
 
-from ratchet.agent.setup.draft_task import preflight
 from ratchet.memory.errors import RatchetError
 from ratchet.tools.projects.adapter import Request
 from ratchet.tools.projects.registry import derive
 from ratchet.tools.projects.shapes import ShapeRequest
 from ratchet.tools.projects.writing import write_target
+from ratchet.tools.source.repository import scratch_repository
+from ratchet.tools.target.config import load_target
+
+from .jobs import run_jobs
 
 TASK_MODULES = ("kernel", "problem", "problem_inputs", "drawing", "arguments")
 LACKS_DATA = ("has no workload", "needs the blob")
@@ -38,6 +40,15 @@ def find_tasks(download):
     folders = [file.parent for file in download.rglob("definition.json")]
     folders += [file.parent for file in download.rglob("shapes.json") if file.with_name("input.py").exists()]
     return sorted([*folders, *download.glob("**/definitions/**/*.json")])
+
+
+def lacks_data(error):
+    return isinstance(error, RatchetError) and any(words in str(error) for words in LACKS_DATA)
+
+
+def needs_amd(blueprint):
+    """Tells whether a task uses AMD's fp8 type without asking torch for the GPU's vendor."""
+    return any("fnuz" in text and "torch.version" not in text for text in blueprint.files.values())
 
 
 def small_blueprint(path, blueprint):
@@ -86,21 +97,29 @@ def try_task(folder, path, blueprint):
     return "runs on the CPU", [f"{len(shapes)} shapes"]
 
 
-def check(options, path):
+def preflight_findings(device, folder):
+    with scratch_repository(load_target(folder)) as repository, device.evaluator(repository) as evaluator:
+        return evaluator.info.summary
+
+
+def outcome_of(options, device, path, folder):
+    """Returns what became of a task, and lines with details. Without a device, it is only imported and run."""
+    blueprint = derive(Request(path))
+    write_target(small_blueprint(path, blueprint) if options.small else blueprint, folder)
+    if not device:
+        return try_task(folder, path, blueprint)
+    if "cuda" in device.hardware.toolchain and needs_amd(blueprint):
+        return "is skipped", ["It uses AMD's fp8 type."]
+    return "passes preflight", preflight_findings(device, folder)
+
+
+def check(options, device, path):
     started = time.monotonic()
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch, "target")
+    with tempfile.TemporaryDirectory(dir=device.scratch if device else None) as scratch:
         try:
-            blueprint = derive(Request(path))
-            write_target(small_blueprint(path, blueprint) if options.small else blueprint, folder)
-            if options.preflight:
-                outcome = "passes preflight"
-                details = preflight(folder, options.device, lambda _: None)
-            else:
-                outcome, details = try_task(folder, path, blueprint)
+            outcome, details = outcome_of(options, device, path, Path(scratch, "target"))
         except Exception as error:
-            lacks_data = isinstance(error, RatchetError) and any(words in str(error) for words in LACKS_DATA)
-            outcome = "is skipped" if lacks_data else "FAILS"
+            outcome = "is skipped" if lacks_data(error) else "FAILS"
             details = [f"{type(error).__name__}: {error}"]
     headline = f"{path.relative_to(options.download)} {outcome} ({time.monotonic() - started:.0f} s)"
     print(headline, *details, sep="\n  ", flush=True)
@@ -119,8 +138,10 @@ def main():
     tasks = [path for path in find_tasks(options.download) if not options.only or path.stem in options.only]
     if not tasks:
         sys.exit(f"{options.download} has no such task.")
-    with ProcessPoolExecutor(options.jobs) as pool:
-        outcomes = Counter(pool.map(partial(check, options), tasks))
+    if options.preflight:
+        outcomes = Counter(run_jobs(partial(check, options), tasks, jobs=options.jobs, device_name=options.device))
+    else:
+        outcomes = Counter(check(options, None, task) for task in tasks)
     print(f"Of {len(tasks)} tasks: {json.dumps(outcomes)}")
     sys.exit(1 if outcomes["FAILS"] else 0)
 

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -48,9 +49,41 @@ class Score(BaseModel):
 def run_suites(device: LocalDevice, suites: list[Suite], repeats: Mapping[Kind, int]) -> Iterator[Score]:
     """Judges every trial that the device can run. `repeats` says how often to make each kind; by default, once."""
     for suite in suites:
-        trials = _trials_for(device.hardware, suite, repeats)
+        trials = trials_for(device.hardware, suite, repeats)
         if trials:
-            yield from _run_suite(device, suite, trials)
+            with open_suite(device, suite) as (repository, evaluator):
+                yield from score_trials(evaluator, repository, suite.name, trials)
+
+
+def trials_for(hardware: Hardware, suite: Suite, repeats: Mapping[Kind, int]) -> list[SelftestTrial]:
+    """Lists a suite's trials that the hardware can run, each as often as `repeats` says for its kind."""
+    if hardware.device not in suite.devices or hardware.memory < suite.min_memory_gib * GIB:
+        return []
+    trials = []
+    for trial in suite.trials:
+        if hardware.device in trial.devices:
+            trials += [trial] * repeats.get(trial.kind, 1)
+    return trials
+
+
+@contextmanager
+def open_suite(device: LocalDevice, suite: Suite) -> Iterator[tuple[Repository, Evaluator]]:
+    """Writes a suite's target into a temporary folder, and runs preflight on it."""
+    with tempfile.TemporaryDirectory(dir=device.scratch) as folder:
+        target = replace(suite.write_target(Path(folder, suite.name)), python=device.python)
+        with scratch_repository(target) as repository, device.evaluator(repository) as evaluator:
+            yield repository, evaluator
+
+
+def score_trials(
+    evaluator: Evaluator, repository: Repository, suite: str, trials: list[SelftestTrial]
+) -> Iterator[Score]:
+    """Has each trial judged against the original, and scores its verdict."""
+    for number, trial in enumerate(trials):
+        # Each repeat is a commit of its own, so that it is built afresh.
+        unique = trial.model_copy(update={"append": f"{trial.append}# trial {number}\n"})
+        verdict = _judge(evaluator, repository, unique)
+        yield score_verdict(suite, trial, verdict, evaluator.info.detectable_gain)
 
 
 def score_verdict(suite: str, trial: SelftestTrial, verdict: Verdict, detectable_gain: float) -> Score:
@@ -77,27 +110,6 @@ def totals(scores: list[Score]) -> list[str]:
         groups.setdefault(label, []).append(score)
     lines = [_group_total(label, group) for label, group in groups.items()]
     return [*lines, _closing_line(scores)]
-
-
-def _trials_for(hardware: Hardware, suite: Suite, repeats: Mapping[Kind, int]) -> list[SelftestTrial]:
-    if hardware.device not in suite.devices or hardware.memory < suite.min_memory_gib * GIB:
-        return []
-    trials = []
-    for trial in suite.trials:
-        if hardware.device in trial.devices:
-            trials += [trial] * repeats.get(trial.kind, 1)
-    return trials
-
-
-def _run_suite(device: LocalDevice, suite: Suite, trials: list[SelftestTrial]) -> Iterator[Score]:
-    with tempfile.TemporaryDirectory(dir=device.scratch) as folder:
-        target = replace(suite.write_target(Path(folder, suite.name)), python=device.python)
-        with scratch_repository(target) as repository, device.evaluator(repository) as evaluator:
-            for number, trial in enumerate(trials):
-                # Each repeat is a commit of its own, so that it is built afresh.
-                unique = trial.model_copy(update={"append": f"{trial.append}# trial {number}\n"})
-                verdict = _judge(evaluator, repository, unique)
-                yield score_verdict(suite.name, trial, verdict, evaluator.info.detectable_gain)
 
 
 def _judge(evaluator: Evaluator, repository: Repository, trial: SelftestTrial) -> Verdict:

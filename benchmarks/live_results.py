@@ -1,0 +1,128 @@
+"""Tabulates runs on the tasks of live_tasks.py: each one's speedup over PyTorch, and how that grew with the verdicts.
+
+python -m benchmarks.live_results TASKS_FOLDER RUNS_FOLDER
+
+PyTorch's time is the shortest of eager mode and torch.compile on each shape, with TF32 allowed. A task that has no
+PyTorch form is compared with its original. A task that has no run counts as 1x, since its user keeps PyTorch.
+
+Runs that were made `--without` some tools get a table of their own, beside the full runs on the same tasks.
+"""
+
+import argparse
+import math
+import sys
+from collections import defaultdict
+from pathlib import Path
+from statistics import geometric_mean
+
+from ratchet.agent.state.folder import STATE_NAME, RunFolder
+from ratchet.agent.state.run import standing_wins
+from ratchet.tools.evaluator.interface import BASELINE_TITLES
+from ratchet.tools.target.config import CONFIG_NAME
+
+TORCH_KINDS = ("eager", "tf32", "compiled", "compiled_tf32")
+
+
+def torch_times(baseline):
+    """Returns one shape's times for the forms of PyTorch that were measured."""
+    times = {kind: getattr(baseline, f"{kind}_us") for kind in TORCH_KINDS}
+    return {kind: time for kind, time in times.items() if time}
+
+
+def has_torch_times(run):
+    return bool(run.baselines) and all(map(torch_times, run.baselines))
+
+
+def final_speedup(run):
+    if not has_torch_times(run):
+        return run.speedup
+    return geometric_mean(min(torch_times(shape).values()) / shape.incumbent_us for shape in run.baselines)
+
+
+def speedup_after(run, verdicts):
+    """Returns the final speedup, less the steps that were accepted after so many verdicts."""
+
+    def product_of_steps(experiments):
+        return math.prod(win.verdict.speedup for win in standing_wins(experiments))
+
+    return final_speedup(run) * product_of_steps(run.experiments[:verdicts]) / product_of_steps(run.experiments)
+
+
+def rivals(run):
+    """Names what the result is compared with."""
+    if not has_torch_times(run):
+        return "The original"
+    fastest = [min(times, key=times.get) for times in map(torch_times, run.baselines)]
+    return ", ".join(BASELINE_TITLES[kind] for kind in dict.fromkeys(fastest))
+
+
+def load_runs(folder):
+    """Returns the runs under a folder, by the tools that they lacked and then by their task's name."""
+    runs = defaultdict(dict)
+    for file in sorted(folder.rglob(STATE_NAME)):
+        run_folder = RunFolder(file.parent)
+        run = run_folder.load()
+        if not run.setting:  # it never passed preflight
+            continue
+        if run.status != "completed":
+            sys.exit(f"{file.parent} is {run.status}, so its final measurement is missing; use `ratchet resume`.")
+        same_tools = runs[tuple(sorted(run_folder.settings(run).without))]
+        if run.target.name in same_tools:
+            sys.exit(f"{run.target.name} has two runs with the same tools; move one out of {folder}.")
+        same_tools[run.target.name] = run
+    return runs
+
+
+def print_results(tasks, runs):
+    print("| Task | Verdicts | Accepted | Minutes | Over the original | Over PyTorch | Which is |")
+    print("|---|--:|--:|--:|--:|--:|---|")
+    for task in tasks:
+        run = runs.get(task)
+        if run is None:
+            print(f"| `{task}` | | | | | 1x | No run |")
+            continue
+        cells = [len(run.experiments), run.accepted, f"{run.seconds / 60:.0f}", f"{run.speedup:.2f}x"]
+        print(f"| `{task}`", *cells, f"{final_speedup(run):.2f}x", rivals(run), sep=" | ", end=" |\n")
+    for task, run in runs.items():
+        for note in run.baselines[0].notes if run.baselines else ["No baseline was timed."]:
+            print(f"{task}: {note}")
+
+
+def print_growth(tasks, runs):
+    print(f"\n| Verdicts | Geometric mean of all {len(tasks)} tasks, over PyTorch |\n|--:|--:|")
+    for verdicts in range(max(len(run.experiments) for run in runs.values()) + 1):
+        speedups = [speedup_after(runs[task], verdicts) if task in runs else 1 for task in tasks]
+        print(f"| {verdicts} | {geometric_mean(speedups):.2f}x |")
+
+
+def print_comparison(without, lacking, full):
+    """Compares each pair of runs over the number of verdicts that both reached."""
+    print(f"\n| Task | Verdicts | With all tools | Without {' and '.join(without)} |\n|---|--:|--:|--:|")
+    for task in sorted(lacking.keys() & full.keys()):
+        pair = [full[task], lacking[task]]
+        verdicts = min(len(run.experiments) for run in pair)
+        speedups = [f"{speedup_after(run, verdicts):.2f}x" for run in pair]
+        print(f"| `{task}`", verdicts, *speedups, sep=" | ", end=" |\n")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("tasks", type=Path)
+    parser.add_argument("runs", type=Path)
+    options = parser.parse_args()
+    tasks = sorted(config.parent.name for config in options.tasks.glob(f"*/{CONFIG_NAME}"))
+    runs = load_runs(options.runs)
+    full = {task: run for task, run in runs.pop((), {}).items() if task in tasks}
+    if not full:
+        sys.exit(f"{options.runs} has no run with all tools on a task in {options.tasks}.")
+
+    for hardware, model in sorted({(run.setting.hardware.name, run.proposer) for run in full.values()}):
+        print(f"By {model}, on {hardware}.")
+    print_results(tasks, full)
+    print_growth(tasks, full)
+    for without, lacking in runs.items():
+        print_comparison(without, lacking, full)
+
+
+if __name__ == "__main__":
+    main()
