@@ -14,6 +14,7 @@ from ratchet.tools.source.worktree import Worktree
 from ratchet.tools.target.config import explain_mistakes
 from ratchet.tools.worker.protocol import ALL_STALE, Case, Fault, Reference
 
+from .batch_limits import max_calls, survey_for_timing
 from .cases import hidden_checks, smallest_of_each_variant, visible_checks
 from .compile_ahead import AheadCompiler
 from .integrity import LoadedFiles
@@ -24,9 +25,6 @@ from .task_facts import Declarations, OriginalOutcome, ShapeSurvey
 
 T = TypeVar("T")
 
-MAX_CALLS = 100
-BATCH_BYTES = {"cuda": 2 << 30, "cpu": 256 << 20}
-REFILL_SECONDS = {"cuda": 0.05, "cpu": 0.01}
 MAX_ORIGINAL_ERROR = 0.05  # in norm: beyond this, the original and the reference compute different things
 FP64_ROOM = 12  # times a call's bytes, for the oracle with fp64 copies and two workers beside it
 
@@ -64,8 +62,7 @@ class PlanBuilder:
         self._compile_ahead(visible)
 
         with pool.lock(exclusive=False):
-            surveys = [self._survey(check) for check in visible]
-            surveys = [self._with_true_draw_time(check, survey) for check, survey in zip(visible, surveys, strict=True)]
+            surveys = [survey_for_timing(self._launcher, partial(self._survey, check)) for check in visible]
             sizes = [survey.size for survey in surveys]
             modules = list(self._oracle.worker.ask("loaded", LoadedFiles).modules)
             pool.preload(modules)
@@ -140,13 +137,6 @@ class PlanBuilder:
         except Fault as fault:
             culprit = "" if fault.kind == "task" else "the original fails "
             raise RatchetError(f"{self._target.task_path}: {culprit}{check.description}: {fault}") from None
-
-    def _with_true_draw_time(self, check: PlannedCheck, survey: ShapeSurvey) -> ShapeSurvey:
-        """Surveys again with the device alone if slow draws shorten the batches, since other runs slow a draw too."""
-        device = self._launcher.device
-        if max_calls(survey, device) == _max_calls_if_draws_were_free(survey, device):
-            return survey
-        return self._launcher.pool.measure(partial(self._survey, check))
 
     def _choose_reference(
         self, task: Declarations, visible: list[PlannedCheck], surveys: list[ShapeSurvey]
@@ -240,16 +230,3 @@ class PlanBuilder:
                 return oracle.ask(verb, kind, **arguments)
 
         return self._launcher.retry_with_room(attempt)
-
-
-def max_calls(survey: ShapeSurvey, device: str) -> int:
-    """Returns how many calls of a shape fit a batch's memory and refill budgets."""
-    by_time = int(REFILL_SECONDS[device] / survey.draw_seconds)
-    return max(1, min(_max_calls_if_draws_were_free(survey, device), by_time))
-
-
-def _max_calls_if_draws_were_free(survey: ShapeSurvey, device: str) -> int:
-    if survey.random:
-        return 1  # the oracle can repeat only the random numbers of a batch's first call
-    by_memory = BATCH_BYTES[device] // (survey.size + 1)
-    return max(1, min(MAX_CALLS, by_memory))

@@ -1,6 +1,7 @@
 """Checks a table's row for correctness, on every size that will be timed for it."""
 
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from ratchet.memory.records import describe_shape
@@ -11,6 +12,7 @@ from ratchet.tools.tables.coverage import shape_key
 from ratchet.tools.tables.rows import Sizes
 from ratchet.tools.worker.protocol import Fault, Variation
 
+from .batch_limits import survey_for_timing
 from .cases import VARIATIONS
 from .correctness import CheckFailed, with_fresh_seeds
 from .plan import PlannedCheck
@@ -22,6 +24,7 @@ from .task_facts import OriginalOutcome, ShapeSurvey
 
 T = TypeVar("T")
 
+MAX_ROW_CALLS = 12  # in a timed batch; each draws its own matrices, and three rounds are as many as a pair wants
 ROW_VARIATIONS: tuple[Variation, ...] = ("raise", "shrink")  # a long sum of one sign shows a narrower accumulator
 
 
@@ -78,7 +81,8 @@ class RowChecker:
         if key not in self._qualified:
             pool = self._launcher.pool
             try:
-                survey = self._ask("survey", ShapeSurvey, case=case_for(shape))
+                take_survey = partial(self._ask, "survey", ShapeSurvey, case=case_for(shape))
+                survey = survey_for_timing(self._launcher, take_survey, MAX_ROW_CALLS)
                 pool.turns.memory = max(pool.turns.memory, FP64_ROOM * survey.size)
                 outcome = self._try_original(_visible_check(shape))
             except (Fault, HarnessError) as error:

@@ -20,18 +20,17 @@ from ratchet.tools.tables.rows import RowStatus, Sizes, describe_setting, has_se
 from ratchet.tools.tables.trials import Choice, RowClaim, RowVerdict, TrialRequest
 
 from . import acceptance, statistics
+from .batch_limits import max_calls
 from .compile_ahead import AheadCompiler
 from .explain import explain_verdict
 from .plan import Plan
-from .plan_builder import max_calls
 from .preflight import PreparedTarget
 from .rounds import FailedWhileTimed
-from .row_checks import OriginalFails, RowChecker
+from .row_checks import MAX_ROW_CALLS, OriginalFails, RowChecker
 from .table_probes import TableProbes, case_for
 from .timing import TaskTimer
 
 SIZES_PER_PAIR = 24  # a disturbed pair is measured again, so it should not take long
-MAX_BATCH_CALLS = 12  # each call has matrices of its own to draw; three rounds of these are as many as a pair wants
 SIZING_CALLS = 2
 NO_PROFILE = "torch.profiler sees no kernel, so only the look-up and the gain show that a row's kernel is launched."
 STATUS_FOR_REASON: dict[str, RowStatus] = {
@@ -195,7 +194,7 @@ class RowJudge:
             shapes=[dict(size) for size in sizes],
             weights=[1] * len(sizes),
             sizes=[survey.size for survey in surveys],
-            max_calls=[min(MAX_BATCH_CALLS, max_calls(survey, self._launcher.device)) for survey in surveys],
+            max_calls=[max_calls(survey, self._launcher.device, MAX_ROW_CALLS) for survey in surveys],
             timed_cases=[case_for(size) for size in sizes],
         )
 

@@ -191,9 +191,9 @@ def _integers_differ(inputs: Inputs, other_seed: Inputs) -> bool:
 def _describe_constants(inputs: Inputs, other_seed: Inputs, task_globals: dict[str, Any]) -> list[str]:
     """Names the values that no case varies, and that a kernel could therefore hard-code unnoticed."""
     constants = []
-    for position, (tensor, redrawn) in enumerate(zip(tensors_in(inputs), tensors_in(other_seed), strict=True)):
+    for name, tensor, redrawn in zip(_tensor_names(inputs), tensors_in(inputs), tensors_in(other_seed), strict=True):
         if not holds_plain_floats(tensor) and same_bits(tensor, redrawn) and _is_initialised(tensor):
-            constants.append(f"tensor argument {position}")
+            constants.append(name)
     for leaf, redrawn in zip(tree_leaves(inputs), tree_leaves(other_seed), strict=True):
         if isinstance(leaf, int | float) and repr(leaf) == repr(redrawn):
             constants.append(f"the argument {leaf!r}")
@@ -201,6 +201,15 @@ def _describe_constants(inputs: Inputs, other_seed: Inputs, task_globals: dict[s
         if isinstance(value, Tensor) or (isinstance(value, Module) and [*value.parameters(), *value.buffers()]):
             constants.append(f"the task's `{name}`")
     return constants
+
+
+def _tensor_names(inputs: Inputs) -> list[str]:
+    """Names each tensor argument by its key, if it lies in a dict as a model's weights do, or else by its position."""
+    names: dict[int, str] = {}
+    for argument in inputs:
+        if isinstance(argument, dict):
+            names |= {id(value): f"the tensor `{key}`" for key, value in argument.items()}
+    return [names.get(id(tensor), f"tensor argument {position}") for position, tensor in enumerate(tensors_in(inputs))]
 
 
 def _is_initialised(tensor: Tensor) -> bool:

@@ -324,3 +324,9 @@ def test_hundreds_of_arguments_add_few_checks_and_a_cache_on_any_of_them_is_stil
 def test_views_of_one_tensor_count_once_in_a_calls_size():
     judge = judge_for("randn(3, rows, cols).unbind()", "lambda q, k, v: q * k + v")
     assert judge.plan.sizes == [4 * SHAPE["rows"] * SHAPE["cols"] * 4]
+
+
+def test_a_constant_tensor_in_a_dict_is_named_by_its_key():
+    inputs = "randn(rows, cols), {'scale': randn(cols), 'norm.order': torch.arange(cols)}, torch.tensor(2)"
+    judge = judge_for(inputs, "lambda x, weights, two: x[:, weights['norm.order']] * weights['scale'] * two")
+    assert judge.plan.constants == ["the tensor `norm.order`", "tensor argument 3"]
