@@ -11,6 +11,7 @@ from ratchet.tools.evaluator.interface import CheckResult, Comparison, ScriptRes
 from ratchet.tools.isa.compiling import Compiled
 from tests.memory.support import timed
 
+HARDWARE = Hardware(device="cpu", name="Fake CPU", arch="x86_64", compute_units=1)
 SECONDS_PER_PASS = 1e-5
 
 
@@ -24,9 +25,13 @@ class FakeEvaluator:
         self.judged = []
         """The commits that `judge` was given."""
         self.batches = []
-        hardware = Hardware(device="cpu", name="Fake CPU", arch="x86_64", compute_units=1)
         workload = Workload(
-            operator=repository.target.name, languages=[], dtypes=[], shapes=[{"n": 1}], hardware=hardware, clock="wall"
+            operator=repository.target.name,
+            languages=repository.languages(),
+            dtypes=[],
+            shapes=[{"n": 1}],
+            hardware=HARDWARE,
+            clock="wall",
         )
         self.info = TargetInfo(
             workload=workload,

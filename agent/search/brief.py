@@ -68,6 +68,7 @@ class BriefWriter:
             diagnosis=diagnosis,
             notes=hardware_notes(info.hardware.arch, info.hardware.device, diagnosis.limiter),
             techniques=technique_notes(self.notes, info.workload, diagnosis.limiter, original_files),
+            can_search_notes="search_notes" not in self.settings.without,
             task=without_hidden_shapes(target.task_source),
             source=choose_source(self.repository, self.evaluator, incumbent.commit),
             earlier=run.experiments[-RECENT_EXPERIMENTS:],

@@ -5,6 +5,7 @@ from ratchet.tools.common.timing_text import by_shape, ratio
 
 from . import acceptance
 from .plan import Plan
+from .statistics import gain_is_significant
 
 REFERENCE_NAMES = {"fp64": "the reference in fp64", "native": "the reference", "original": "the original"}
 UNEVEN_RATIO = 1.5  # of the speedup by medians to the speedup by total time
@@ -32,7 +33,9 @@ def explain_verdict(reason: Reason, timing: Timing, min_gain: float) -> str:
         worst = min(unsettled, key=lambda shape: shape.interval[1])
         loss = f"{describe_shape(worst.shape)} runs at {ratio(worst.speedup, worst.interval)}"
         return f"{overall}, but {loss}, and no shape may lose over {1 - acceptance.SHAPE_FLOOR:.0%}"
-    if proved:
+    if proved and not gain_is_significant(timing):
+        return f"{overall}, {by_shape(timing)}; that could still be chance, since the 99.9% interval includes 1"
+    if proved:  # a table's rows need more evidence, the more there are
         return f"{overall}, {by_shape(timing)}; at this level of noise, that could still be chance"
     return f"{overall}, {by_shape(timing)}; the interval must lie above {1 + min_gain:g}"
 

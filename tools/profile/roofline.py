@@ -15,6 +15,7 @@ from .kernels import NEGLIGIBLE_PERCENT, describe_kernels
 MATRIX_PRODUCT = re.compile(r"gemm|Cijk_|nvjet|cutlass|aten::(\w*mm|\w*conv\w*)\b", re.IGNORECASE)
 MAJORITY_PERCENT = 50
 OUTSIDE_DOMINATES_PERCENT = 80  # with this much time outside its operators, none of them is "the kernel"
+LONG_KERNEL_NS = 2 * LAUNCH_NS  # the profiler's own overhead can take a tiny operator past a launch's time
 CACHED_PERCENT = 110  # of main memory's bandwidth, which only a cache can exceed
 WRONG_FLOOR = (
     "The call beats this shape's floor, so the floor is wrong: it counts work that the call does not need, or torch's "
@@ -95,7 +96,10 @@ def analyse(
 def _floor_values(floor: Floor) -> list[MetricValue]:
     values = [MetricValue("Floor by bytes", floor.memory_us, "us", "a plain kernel that moves as many")]
     if floor.flops:
-        source = f"{floor.flops:.3g} FLOPs at the matrix units' best rate, which on a GPU is for 16 bits or fewer"
+        source = (
+            f"{floor.flops:.3g} FLOPs in the task's own algebra, with one tap for a convolution, "
+            "at the matrix units' best rate, which on a GPU is for 16 bits or fewer"
+        )
         values.append(MetricValue("Floor by arithmetic", floor.arithmetic_us, "us", source))
     return [*values, MetricValue("Floor by launch", floor.launch_us, "us", "one empty kernel, by the judge's clock")]
 
@@ -117,6 +121,14 @@ def _is_notable(kernel: Kernel) -> bool:
     return kernel.percent >= NEGLIGIBLE_PERCENT
 
 
+def _long_kernels_dominate(notable: list[Kernel]) -> bool:
+    """Tells whether most of the time is real work, which many views or tiny kernels beside it would hide in a mean."""
+    if notable and (notable[0].percent or 0) >= MAJORITY_PERCENT:
+        return (notable[0].mean_ns or 0) > LAUNCH_NS
+    long_kernels = [kernel for kernel in notable if (kernel.mean_ns or 0) > LONG_KERNEL_NS]
+    return sum(kernel.percent or 0 for kernel in long_kernels) >= MAJORITY_PERCENT
+
+
 def _diagnose(roofline: RooflineMetrics, notable: list[Kernel]) -> Diagnosis:
     """Applies the rules in order. The first that holds decides."""
     evidence = roofline.all()
@@ -127,15 +139,14 @@ def _diagnose(roofline: RooflineMetrics, notable: list[Kernel]) -> Diagnosis:
 
     arithmetic = roofline.arithmetic_percent
     if SATURATED_PERCENT <= arithmetic <= 100 * MAX_SHARE_OF_FLOOR and not percent > arithmetic:
-        summary = f"The products alone take {arithmetic:.0f}% of the time, even at the matrix units' best rate."
+        summary = f"The task's products alone take {arithmetic:.0f}% of the time, even at the matrix units' best rate."
         return finding("compute", summary, *evidence)
     if percent >= SATURATED_PERCENT:
         summary = f"Moving the arguments and outputs once takes {percent:.0f}% of the memory's bandwidth."
         if percent > CACHED_PERCENT:
             summary += " It beats a plain copy, so the data fits a cache."
         return finding("memory_bandwidth", summary, *evidence)
-    has_a_long_main_kernel = notable and shares[0] >= MAJORITY_PERCENT and (notable[0].mean_ns or 0) > LAUNCH_NS
-    if 1e3 * roofline.microseconds < LAUNCH_NS * max(launches, 1) and not has_a_long_main_kernel:
+    if 1e3 * roofline.microseconds < LAUNCH_NS * max(launches, 1) and not _long_kernels_dominate(notable):
         return finding("launch_overhead", "Each kernel or operator is little longer than an empty one.", *evidence)
     if notable and shares[0] >= MAJORITY_PERCENT and MATRIX_PRODUCT.search(notable[0].name):
         return finding("compute", "A matrix product takes most of the time, far below the bandwidth.", *evidence)

@@ -42,7 +42,7 @@ def bench(context: ToolContext, arguments: Arguments) -> str:
     """Builds the draft, checks it on the visible shapes, and times it against the incumbent on each."""
     screening = context.evaluator.screen(context.base, context.draft)
     timing = screening.timing
-    title = "Incumbent -> draft, per call, in one pair of processes (another pair may differ a little more):"
+    title = "Incumbent -> draft, per call, in one pair of processes (the intervals leave out how pairs differ):"
     overall = f"Overall {ratio(timing.speedup, timing.interval)}. {_next_step(context, timing)}"
     lines = [title, per_shape(timing), overall]
     if screening.printed_error:
@@ -107,7 +107,7 @@ class Tune(Arguments):
     knobs: dict[str, Annotated[list[int], Field(min_length=1)]] = Field(default_factory=dict)
     """Only these names, with the values to try, as in {"BLOCK": [64, 128]}. By default, every knob that is found."""
     trials: int = Field(20, ge=1, le=100)
-    """The most settings to measure."""
+    """The most settings to measure, besides the draft as it is."""
 
 
 def tune(context: ToolContext, arguments: Tune) -> str:

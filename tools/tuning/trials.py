@@ -59,7 +59,7 @@ class Winner:
 class TrialRunner:
     """Measures settings of the knobs in the commit `base` against the incumbent, for one search.
 
-    It starts at most `limit` trials. Settings that are in `screenings` from an earlier search cost none.
+    It starts at most `limit` trials. Those of `base` itself, and of settings in `screenings`, do not count.
     """
 
     def __init__(
@@ -211,6 +211,8 @@ class TrialRunner:
     ) -> None:
         """Puts a trial's outcome in the screenings and the log, and in the tuning table if it was really timed."""
         key = self._key(commit)
+        if key == self._key(self.base):
+            self._limit += 1  # this one was no setting that the search chose
         if outcome.comparison:
             timing = outcome.comparison.timing
             self._screenings[key] = outcome.comparison

@@ -1,5 +1,7 @@
 """Tests what a proposer is told: hints, plans, the budget, and where to search."""
 
+import re
+
 import pytest
 
 from ratchet.agent import api
@@ -13,7 +15,7 @@ from ratchet.memory.records import Usage
 from ratchet.tools.common.errors import Rejection
 from tests.agent.loop.test_controller import Script, edit, optimise, submitting  # noqa: F401
 from tests.agent.runs import command
-from tests.fake_evaluator import FakeEvaluator
+from tests.fake_evaluator import HARDWARE, FakeEvaluator
 from tests.scripted_server import calls
 
 pytestmark = pytest.mark.usefixtures("fake_evaluator")
@@ -118,3 +120,25 @@ def test_tune_says_why_a_faster_setting_was_not_kept(optimise, monkeypatch, faul
     monkeypatch.setattr(FakeEvaluator, "check", check)
     optimise(tune)
     assert "Faster, but failed a check: PASSES=1" in answers[0] and words in answers[0]
+
+
+@pytest.mark.parametrize(
+    ("device", "toolchain", "offered"),
+    [
+        ("cpu", {"c++": "gcc 12"}, "C++"),
+        ("cuda", {"c++": "gcc 12", "cuda": "13.0"}, "Triton or CUDA"),
+        ("cuda", {"c++": "gcc 12", "hip": "7.0"}, "Triton or HIP"),
+        ("cpu", {}, None),
+    ],
+)
+def test_a_pytorch_targets_brief_says_which_native_code_it_may_carry(optimise, monkeypatch, device, toolchain, offered):  # noqa: F811
+    hardware = HARDWARE.model_copy(update={"device": device, "toolchain": toolchain})
+    monkeypatch.setattr("tests.fake_evaluator.HARDWARE", hardware)
+    text = brief(optimise(submitting("= 8", "= 4")).run_dir, 1)
+    assert re.findall(r"may also carry (.*?)\. Build", text) == ([offered] if offered else [])
+
+
+@pytest.mark.parametrize("without", [[], ["search_notes"]])
+def test_the_brief_says_if_searching_the_notes_is_futile(optimise, without):  # noqa: F811
+    text = brief(optimise(submitting("= 8", "= 4"), without=without).run_dir, 1)
+    assert ("search_notes will find little" in text) == (not without)

@@ -218,6 +218,18 @@ def test_the_report_and_status_show_where_the_time_went(optimise):
     assert all(shares in (run.run_dir / name).read_text() for name in ("REPORT.md", "report.html"))
 
 
+def test_the_draft_itself_uses_up_none_of_the_tuners_trials(optimise):
+    answers = []
+
+    def tune(iteration):
+        edit(iteration, "= 8", "= 6")
+        answers.append(iteration.call("tune", {"knobs": {"PASSES": [7, 9, 10]}, "trials": 3}))
+        iteration.call("submit", {"summary": "tuned"})
+
+    optimise(tune)
+    assert all(f"{label}: " in answers[0] for label in ("the draft as it is", "PASSES=7", "PASSES=9", "PASSES=10"))
+
+
 def test_the_tuner_measures_in_batches_where_the_evaluator_offers_them(optimise, monkeypatch):
     answers = []
 

@@ -6,6 +6,7 @@ import pytest
 
 from ratchet.memory.records import Pair, Samples
 from ratchet.tools.judge import acceptance, statistics
+from ratchet.tools.judge.explain import explain_verdict
 
 MIN_GAIN = 0.01
 
@@ -180,3 +181,9 @@ def test_a_noisy_table_of_identical_rows_gets_none_while_real_gains_are_found(qu
     assert "faster" not in [row_verdict(identical, among=1000) for _ in range(1000)]
     faster = noisy_pairs(seed=2, gain=0.1, offset=0.01, outliers=0)
     assert [row_verdict(faster, among=1000) for _ in range(20)] == ["faster"] * 20
+
+
+def test_a_gain_that_clears_only_the_usual_interval_is_told_which_one_it_missed():
+    timing = summarise([exact_pair(speedup) for speedup in (1.0, 1.13) * 6])
+    assert timing.interval[0] > 1 + MIN_GAIN and acceptance.decide(timing, MIN_GAIN) == "inconclusive"
+    assert "the 99.9% interval includes 1" in explain_verdict("inconclusive", timing, MIN_GAIN)

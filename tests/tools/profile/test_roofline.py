@@ -20,6 +20,7 @@ def analyse(kernels, bandwidth=1e12, floor=None):
         ([(f"small {number}", 8, 20) for number in range(25)], "launch_overhead"),
         ([("sm90_gemm", 1, 900)], "compute"),
         ([("sm90_gemm", 1, 900), ("view", 200, 20)], "compute"),
+        ([("index", 4, 300), ("sub", 2, 250), ("mul", 8, 200), ("view", 200, 20)], "memory_bandwidth"),
         ([("mystery", 1, 900)], "unknown"),
         ([], "unknown"),
     ],
