@@ -308,7 +308,7 @@ def f(*terms):
 """
 
 
-def test_hundreds_of_arguments_add_few_checks_and_a_cache_on_any_of_them_is_still_found():
+def test_hundreds_of_arguments_add_few_checks_and_a_cache_across_groups_is_still_found():
     def judge(count):
         inputs = f"[randn(rows, cols) for _ in range({count})]"
         return judge_for(inputs, "lambda *terms: sum(terms)", shapes=[{"rows": 4, "cols": 16}], fixed=["rows", "cols"])
