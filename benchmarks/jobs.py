@@ -4,7 +4,8 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import Manager
 
 from ratchet.tools.evaluator.local import open_device
-from ratchet.tools.target.config import default_python
+from ratchet.tools.source.repository import scratch_repository
+from ratchet.tools.target.config import default_python, load_target
 
 
 def run_jobs(work, items, *, jobs, device_name):
@@ -15,6 +16,12 @@ def run_jobs(work, items, *, jobs, device_name):
             waiting.put(item)
         futures = [pool.submit(_run_job, work, waiting, device_name) for _ in range(jobs)]
         return [result for future in futures for result in future.result()]
+
+
+def preflight_findings(device, folder):
+    """Runs preflight on the target in `folder`, on a job's device, and returns its findings."""
+    with scratch_repository(load_target(folder)) as repository, device.evaluator(repository) as evaluator:
+        return evaluator.info.summary
 
 
 def _run_job(work, waiting, device_name):

@@ -14,10 +14,8 @@ from ratchet.memory.errors import RatchetError
 from ratchet.tools.projects.adapter import Request
 from ratchet.tools.projects.registry import derive
 from ratchet.tools.projects.writing import write_target
-from ratchet.tools.source.repository import scratch_repository
-from ratchet.tools.target.config import load_target
 
-from .jobs import run_jobs
+from .jobs import preflight_findings, run_jobs
 
 SEED = 0
 PROBLEMS = 30
@@ -33,8 +31,7 @@ def passes_preflight(device, problem):
         folder = Path(scratch, "target")
         try:
             write_target(derive(Request(problem)), folder)
-            with scratch_repository(load_target(folder)) as repository, device.evaluator(repository) as evaluator:
-                passed, findings = True, evaluator.info.summary
+            passed, findings = True, preflight_findings(device, folder)
         except RatchetError as error:
             passed, findings = False, [str(error)]
     headline = f"{short_name(problem)} {'passes' if passed else 'FAILS'} in {time.monotonic() - started:.0f} s"

@@ -9,14 +9,12 @@ Runs that were made `--without` some tools get a table of their own, beside the 
 """
 
 import argparse
-import math
 import sys
 from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean
 
 from ratchet.agent.state.folder import STATE_NAME, RunFolder
-from ratchet.agent.state.run import standing_wins
 from ratchet.tools.evaluator.interface import BASELINE_TITLES
 from ratchet.tools.target.config import CONFIG_NAME
 
@@ -43,7 +41,7 @@ def speedup_after(run, verdicts):
     """Returns the final speedup, less the steps that were accepted after so many verdicts."""
 
     def product_of_steps(experiments):
-        return math.prod(win.verdict.speedup for win in standing_wins(experiments))
+        return run.model_copy(update={"experiments": experiments, "overall": None}).speedup
 
     return final_speedup(run) * product_of_steps(run.experiments[:verdicts]) / product_of_steps(run.experiments)
 

@@ -26,10 +26,8 @@ from ratchet.tools.projects.adapter import Request
 from ratchet.tools.projects.registry import derive
 from ratchet.tools.projects.shapes import ShapeRequest
 from ratchet.tools.projects.writing import write_target
-from ratchet.tools.source.repository import scratch_repository
-from ratchet.tools.target.config import load_target
 
-from .jobs import run_jobs
+from .jobs import preflight_findings, run_jobs
 
 TASK_MODULES = ("kernel", "problem", "problem_inputs", "drawing", "arguments")
 LACKS_DATA = ("has no workload", "needs the blob")
@@ -95,11 +93,6 @@ def try_task(folder, path, blueprint):
     write_target(small_blueprint(path, blueprint), small_folder)
     run_smallest(load_task(small_folder), "cpu")
     return "runs on the CPU", [f"{len(shapes)} shapes"]
-
-
-def preflight_findings(device, folder):
-    with scratch_repository(load_target(folder)) as repository, device.evaluator(repository) as evaluator:
-        return evaluator.info.summary
 
 
 def outcome_of(options, device, path, folder):

@@ -40,6 +40,11 @@ def storage_address(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
 
 
+def storage_sizes(tensors: list[Tensor]) -> dict[int, int]:
+    """Returns the bytes of each storage under some tensors, by its address. Views of one storage share an entry."""
+    return {storage_address(tensor): tensor.untyped_storage().nbytes() for tensor in tensors}
+
+
 def draw(task: LoadedTask, case: Case) -> Inputs:
     """Makes the arguments that a case describes, and seeds the random numbers of the call that follows."""
     inputs = _draw_values(task, case)

@@ -12,7 +12,7 @@ from .caller import CheckedCaller
 from .expectation import Expectation
 from .guards import POISON, element_bytes, same_bits
 from .hardware import synchronize
-from .inputs import Inputs, draw, float_storages, holds_plain_floats, storage_address, structure, tensors_in
+from .inputs import Inputs, draw, float_storages, holds_plain_floats, storage_sizes, structure, tensors_in
 from .placement import possible_placements
 from .planting import unseen_errors, worthless_results_that_pass
 from .protocol import Case, Fault, Layouts, Reference
@@ -106,7 +106,7 @@ class OracleWorker:
             "placements": possible_placements(inputs),
             "differentiable": _is_differentiable(inputs, results.layouts),
             "random": drew_random_numbers,
-            "size": _storage_size(tensors_in(inputs) + allocated),
+            "size": sum(storage_sizes(tensors_in(inputs) + allocated).values()),
             "draw_seconds": draw_seconds,
             "constants": _describe_constants(inputs, other_seed, vars(self._task.module)),
         }
@@ -215,11 +215,6 @@ def _tensor_names(inputs: Inputs) -> list[str]:
 def _is_initialised(tensor: Tensor) -> bool:
     """Tells an input from an out-parameter made by `torch.empty`, which holds only poison."""
     return bool((element_bytes(tensor) != POISON).any())
-
-
-def _storage_size(tensors: list[Tensor]) -> int:
-    """Returns the bytes under some tensors. Views of one storage, such as the parts of a fused QKV, count once."""
-    return sum({storage_address(tensor): tensor.untyped_storage().nbytes() for tensor in tensors}.values())
 
 
 def _extents(tensors: list[Tensor]) -> list[int]:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from .inputs import Inputs, draw, storage_address, tensors_in
+from .inputs import Inputs, draw, storage_address, storage_sizes, tensors_in
 from .protocol import Case
 from .task import LoadedTask
 
@@ -52,7 +52,7 @@ class WorkCounter(TorchDispatchMode):
     def __init__(self, arguments: Inputs) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.flops = 0.0
-        self._sizes = {storage_address(tensor): tensor.untyped_storage().nbytes() for tensor in tensors_in(arguments)}
+        self._sizes = storage_sizes(tensors_in(arguments))
         self._touched: Counter[int] = Counter()
         self._last_product = (0, 0.0)
         """The elements of the latest product's result, and its FLOPs."""
