@@ -12,6 +12,7 @@ from ratchet.memory.operators import Kind
 from ratchet.memory.records import Record
 
 Language = Literal["triton", "gluon", "hip", "cuda", "flydsl", "pytorch", "c++", "c"]
+Clock = Literal["graph", "events", "wall", "command"]
 
 MAX_TITLE = 120
 COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
@@ -81,6 +82,7 @@ class NoteHeader(Record):
         default=[], validation_alias=AliasChoices("operators", "operator")
     )
     dtypes: Annotated[list[Dtype], AS_TAGS] = Field(default=[], validation_alias=AliasChoices("dtypes", "dtype"))
+    clocks: Annotated[list[Clock], AS_TAGS] = Field(default=[], validation_alias=AliasChoices("clocks", "clock"))
     bottlenecks: Annotated[list[Limiter], AS_TAGS] = Field(
         default=[], validation_alias=AliasChoices("bottlenecks", "bottleneck")
     )
@@ -90,7 +92,7 @@ class NoteHeader(Record):
 
     @property
     def tags(self) -> list[str]:
-        return [*self.architectures, *self.languages, *self.operators, *self.dtypes, *self.bottlenecks]
+        return [*self.architectures, *self.languages, *self.operators, *self.dtypes, *self.clocks, *self.bottlenecks]
 
 
 class Note(Record):

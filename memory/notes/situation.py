@@ -25,13 +25,14 @@ class Situation:
     limiter: Limiter
 
     def can_use(self, note: Note) -> bool:
-        """Tells whether a note suits the hardware, the languages, the operator and its types, whatever the limiter."""
+        """Tells whether every condition in a note's header holds, apart from its bottlenecks."""
         header = note.header
         return (
             suits_hardware(note, self.architectures)
             and (not header.languages or not self.languages.isdisjoint(header.languages))
             and (not header.operators or not self.kinds.isdisjoint(header.operators))
             and (not header.dtypes or not self.dtypes.isdisjoint(header.dtypes))
+            and (not header.clocks or self.workload.clock in header.clocks)
         )
 
     def calls_for(self, note: Note) -> bool:

@@ -17,9 +17,11 @@ from tests.support import write_files
 SNIPPET_SCRIPT = Path(__file__).parents[2] / "benchmarks" / "note_snippets.py"
 
 
-def workload(operator, language, arch, dtype="bfloat16"):
+def workload(operator, language, arch, clock="graph"):
     hardware = Hardware(device="cpu" if arch.startswith("x86") else "cuda", name="Test", arch=arch, compute_units=1)
-    return Workload(operator=operator, languages=[language], dtypes=[dtype], shapes=[], hardware=hardware, clock="wall")
+    return Workload(
+        operator=operator, languages=[language], dtypes=["bfloat16"], shapes=[], hardware=hardware, clock=clock
+    )
 
 
 @pytest.fixture
@@ -62,6 +64,14 @@ def test_a_brief_gets_the_notes_for_its_operator_and_limiter(library):
     attention = shown(library, "prefill", "triton", "sm_90", "compute")
     assert {"prefill-attention", "triton-dot-on-hopper"} <= set(attention) and "fp32-on-tensor-cores" not in attention
     assert shown(library, "matmul", "c++", "x86_64-avx2", "compute") == []
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "gfx942"])
+def test_an_eager_call_gets_the_note_on_the_hosts_time_and_none_on_overlapping_launches(library, arch):
+    eager = describe_situation(workload("LlamaRMSNorm", "pytorch", arch, clock="wall"), "launch_overhead", "")
+    reading = library.choose(eager)
+    assert "host-time-of-a-call" in [note.name for note in reading.shown]
+    assert not any("dependent-launch" in note.name for note in reading.shown + reading.listed)
 
 
 def test_the_source_and_the_vendor_decide_what_a_name_does_not(library):

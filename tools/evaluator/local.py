@@ -196,6 +196,7 @@ class LocalEvaluator:
         self._profiler = CommitProfiler(
             repository=prepared.repository,
             plan=self._plan,
+            on_gpu=self._launcher.device == "cuda",
             probes=self._probes,
             screener=self._screener,
             vendor_profilers=self._vendor_profilers,

@@ -34,6 +34,7 @@ class CommitProfiler:
         *,
         repository: Repository,
         plan: Plan,
+        on_gpu: bool,
         probes: Probes,
         screener: Screener,
         vendor_profilers: VendorProfilers,
@@ -43,6 +44,7 @@ class CommitProfiler:
         """`bandwidth` returns the device's, in bytes per second. `floors` returns one for each shape, or none."""
         self._repository = repository
         self._plan = plan
+        self._on_gpu = on_gpu
         self._probes = probes
         self._screener = screener
         self._vendor_profilers = vendor_profilers
@@ -72,6 +74,9 @@ class CommitProfiler:
         self, by_torch: Analysis, commit: str, shape: int, aim: Aim, request: ProfileRequest
     ) -> Analysis:
         """Adds what the first of the vendor's profilers that works finds, or notes that say why none did."""
+        wants_counters = aim.named or request.profiler or request.blocks
+        if roofline.waits_for_host(by_torch.diagnosis) and not wants_counters:
+            return by_torch
         named = self._named_profiler(request)
         notes = []
         for profiler in self._profilers_to_try(named):
@@ -111,8 +116,15 @@ class CommitProfiler:
                 raise
             return no_profile(f"torch.profiler failed: {rejection}"), []  # a vendor's profiler may yet work
         seconds = self._draft_seconds(incumbent, commit, shape) if is_draft else incumbent.seconds[shape]
-        size = self._plan.sizes[shape]
-        return roofline.analyse(rows, size=size, judged=seconds, bandwidth=self._bandwidth(), floor=floor), rows
+        analysis = roofline.analyse(
+            rows,
+            size=self._plan.sizes[shape],
+            judged=seconds,
+            bandwidth=self._bandwidth(),
+            floor=floor,
+            eager_on_gpu=self._on_gpu and self._plan.clock != "graph",
+        )
+        return analysis, rows
 
     def _draft_seconds(self, incumbent: Incumbent, commit: str, shape: int) -> float | None:
         """Returns a draft's time per call, or None if it fails when it is screened.

@@ -16,10 +16,15 @@ MATRIX_PRODUCT = re.compile(r"gemm|Cijk_|nvjet|cutlass|aten::(\w*mm|\w*conv\w*)\
 MAJORITY_PERCENT = 50
 OUTSIDE_DOMINATES_PERCENT = 80  # with this much time outside its operators, none of them is "the kernel"
 LONG_KERNEL_NS = 2 * LAUNCH_NS  # the profiler's own overhead can take a tiny operator past a launch's time
+IDLE_GPU_PERCENT = 40  # well under half, since torch.profiler's caches are warm and the judge's may be cold
 CACHED_PERCENT = 110  # of main memory's bandwidth, which only a cache can exceed
 WRONG_FLOOR = (
     "The call beats this shape's floor, so the floor is wrong: it counts work that the call does not need, or torch's "
     "own kernels are slow here. Do not take it as a limit."
+)
+HOST_EXPERIMENT = (
+    "Cut the host's work: fewer operators, launches and allocations, and less Python around them. A faster kernel "
+    "gains next to nothing. If twice the work takes about the same time, this is confirmed."
 )
 
 
@@ -34,20 +39,30 @@ class RooflineMetrics:
     launches: MetricValue
     arithmetic_percent: MetricValue
     """The share of the call's time that its arithmetic needs at the matrix units' best rate."""
+    busy_percent: MetricValue
+    """The share of an eager call's time in which the GPU runs a kernel. It is unknown for any other call."""
     floor: Floor | None
 
     def all(self) -> list[MetricValue]:
-        values = [self.microseconds, self.rate, self.peak, self.percent_of_peak, self.arithmetic_percent, self.launches]
-        return values + (_floor_values(self.floor) if self.floor else [])
+        rates = [self.rate, self.peak, self.percent_of_peak, self.arithmetic_percent]
+        floors = _floor_values(self.floor) if self.floor else []
+        return [self.microseconds, self.busy_percent, *rates, self.launches, *floors]
 
 
 def analyse(
-    rows: Sequence[TimedKernel], *, size: int, judged: float | None, bandwidth: float | None, floor: Floor | None = None
+    rows: Sequence[TimedKernel],
+    *,
+    size: int,
+    judged: float | None,
+    bandwidth: float | None,
+    floor: Floor | None = None,
+    eager_on_gpu: bool = False,
 ) -> Analysis:
     """Diagnoses one call from torch.profiler's rows, which have the costliest first.
 
     `size` is the bytes of the arguments and outputs. `judged` is the judge's time for a call in seconds, if it has one.
     `bandwidth` is the device's, in bytes a second. A `floor` knows better which bytes a call needs.
+    `eager_on_gpu` says that the judge's time includes the host's work, and that the rows leave it out.
     """
     size = floor.bytes_moved if floor else size
     if floor and bandwidth and floor.memory_us:  # data that fits a CPU's cache moves faster than a large copy
@@ -68,6 +83,10 @@ def analyse(
     if floor and floor.flops:
         percent = 100 * floor.arithmetic_us / microseconds
         arithmetic_percent = MetricValue(arithmetic_percent.name, percent, "%", "the floor by arithmetic over the time")
+    busy_percent = missing("Share of the time in kernels")
+    if eager_on_gpu and judged and total_seconds:
+        source = f"{1e6 * total_seconds:.2f} us by torch.profiler"
+        busy_percent = MetricValue(busy_percent.name, 100 * total_seconds / judged, "%", source)
     roofline = RooflineMetrics(
         microseconds=microseconds,
         rate=rate,
@@ -77,6 +96,7 @@ def analyse(
             "Kernels or operators in a call", launches, "", "torch.profiler, whose overhead is in their times"
         ),
         arithmetic_percent=arithmetic_percent,
+        busy_percent=busy_percent,
         floor=floor,
     )
 
@@ -91,6 +111,11 @@ def analyse(
     # The table is named after the clock, so that a comparison never sets one clock against the other.
     metrics = [Metric(name=row.name, value=row.value, unit=row.unit, table=clock) for row in diagnosis.evidence]
     return Analysis(kind="torch.profiler", diagnosis=diagnosis, kernels=kernels, metrics=metrics)
+
+
+def waits_for_host(diagnosis: Diagnosis) -> bool:
+    """Tells whether `analyse` found the GPU idle for most of the call, which no kernel's counters can show."""
+    return diagnosis.next_experiment == HOST_EXPERIMENT
 
 
 def _floor_values(floor: Floor) -> list[MetricValue]:
@@ -146,6 +171,9 @@ def _diagnose(roofline: RooflineMetrics, notable: list[Kernel]) -> Diagnosis:
         if percent > CACHED_PERCENT:
             summary += " It beats a plain copy, so the data fits a cache."
         return finding("memory_bandwidth", summary, *evidence)
+    if roofline.busy_percent < IDLE_GPU_PERCENT:
+        summary = f"The GPU waits for the host: its kernels take only {roofline.busy_percent:.0f}% of the call."
+        return finding("launch_overhead", summary, *evidence).amended(next_experiment=HOST_EXPERIMENT)
     if 1e3 * roofline.microseconds < LAUNCH_NS * max(launches, 1) and not _long_kernels_dominate(notable):
         return finding("launch_overhead", "Each kernel or operator is little longer than an empty one.", *evidence)
     if notable and shares[0] >= MAJORITY_PERCENT and MATRIX_PRODUCT.search(notable[0].name):

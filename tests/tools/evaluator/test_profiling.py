@@ -212,6 +212,20 @@ def test_a_subset_of_counters_says_which_panels_are_empty(install, evaluator, re
     assert flags in calls()[1] and "empty or partial: sol, roofline, spi, wavefront, cu_pipe, vl1d." in str(diagnosis)
 
 
+def test_counters_are_collected_for_a_call_that_waits_for_the_host_only_on_request(install, evaluator, monkeypatch):
+    calls = install()
+    original = evaluator.info.original
+    short_kernel = KernelRow(name=KERNEL, launches=1, seconds=min(original.seconds) / 10)
+    monkeypatch.setattr(TaskProbes, "profile", lambda *_: [short_kernel])
+    monkeypatch.setattr(evaluator._profiler, "_on_gpu", True)
+    monkeypatch.setattr(evaluator._profiler, "_bandwidth", lambda: 4e12)
+
+    unasked = evaluator.profile(original, original.commit, ProfileRequest())
+    assert "The GPU waits for the host" in unasked.diagnosis.summary and not calls()
+    asked = evaluator.profile(original, original.commit, ProfileRequest(profiler="rocprof-compute"))
+    assert asked.kind == "rocprof-compute report" and "Share of the time in kernels" in str(asked.diagnosis)
+
+
 def test_a_failure_is_reported_and_the_next_profiler_answers(install, prepared):
     calls = install(failure="Permission denied: /dev/kfd", traces=[marked(3000)])
     said = []

@@ -51,6 +51,23 @@ def test_a_call_whose_arithmetic_takes_200_us_and_whose_bytes_take_30(kernels, l
     assert words in str(diagnosis)
 
 
+@pytest.mark.parametrize(
+    ("launches", "kernels_us", "call_us", "eager_on_gpu", "waits"),
+    [
+        (1, 2, 25, True, True),
+        (8, 14, 70, True, True),
+        (1, 300, 325, True, False),
+        (1, 2, 25, False, False),
+        (0, 0, 25, True, False),  # the profiler has lost its events
+    ],
+)
+def test_a_gpu_that_waits_for_the_host(launches, kernels_us, call_us, eager_on_gpu, waits):
+    rows = [KernelRow(name="norm", launches=launches, seconds=kernels_us / 1e6)] if launches else []
+    analysis = roofline.analyse(rows, size=8192, judged=call_us / 1e6, bandwidth=4e12, eager_on_gpu=eager_on_gpu)
+    assert roofline.waits_for_host(analysis.diagnosis) == waits
+    assert analysis.diagnosis.limiter == ("launch_overhead" if waits else "unknown")
+
+
 def test_a_small_operator_beside_native_code_is_not_named_as_the_kernel():
     times = {roofline.OUTSIDE_OPERATORS: 94e-6, "aten::empty": 6e-6}
     rows = [KernelRow(name=name, launches=1, seconds=seconds) for name, seconds in times.items()]
