@@ -1,8 +1,9 @@
 """Compares a campaign's patches with torch.compile, on decoding with a language model from transformers.
 
+python benchmarks/decode_program.py --save-reference reference.pt
 ratchet campaign --top 3 --model MODEL --rate-metric '([0-9.]+) tokens/s' \\
-    --output-check 'python benchmarks/decode_program.py --check' -- python benchmarks/decode_program.py
-python -m benchmarks.decode CAMPAIGN [--python PATH] [--tiny]
+    --output-check 'python benchmarks/decode_program.py --check reference.pt' -- python benchmarks/decode_program.py
+python -m benchmarks.decode CAMPAIGN reference.pt [--python PATH] [--tiny]
 """
 
 import argparse
@@ -27,6 +28,7 @@ def tokens_per_second(command, results):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("campaign")
+    parser.add_argument("reference", help="the logits in float32")
     parser.add_argument("--python", default=sys.executable, help="a Python that has transformers")
     parser.add_argument("--tiny", action="store_true")
     parser.add_argument("--rounds", type=int, default=3)
@@ -46,10 +48,10 @@ def main():
                 rates[name].append(tokens_per_second(command, Path(folder, name)))
         for name, its_rates in rates.items():
             ratios = [rate / base for rate, base in zip(its_rates, rates["eager"], strict=True)]
-            error = decode_program.logit_error(Path(folder, "eager"), Path(folder, name))
+            error = decode_program.logit_error(options.reference, Path(folder, name))
             print(
                 f"{name}: {statistics.median(its_rates):.1f} tokens/s, {statistics.median(ratios):.3f}x over eager "
-                f"({min(ratios):.3f} to {max(ratios):.3f}), logits within {error:.2%}"
+                f"({min(ratios):.3f} to {max(ratios):.3f}), logits within {error:.2%} of float32's"
             )
 
 

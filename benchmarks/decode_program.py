@@ -16,7 +16,10 @@ SIZES = {
 }
 PROMPT_TOKENS = 128
 NEW_TOKENS = 128
-MAX_ERROR = 0.03  # relative to the logits' norm; bfloat16 rounds each of a layer's results by up to 0.4%
+# In bfloat16 the logits are about 3% from those in float32, and any change of rounding moves them as far again.
+# So a patched program is not held to the original's logits, but to the original's distance from float32.
+MAX_ERROR_RATIO = 1.25
+NEGLIGIBLE_ERROR = 1e-4  # for a CPU, where the model is in float32 already
 
 
 @torch.no_grad()
@@ -31,8 +34,8 @@ def decode(model, step, cache, tokens):
     return torch.stack(logits), time.perf_counter() - started
 
 
-def run(size, mode):
-    from transformers import AutoModelForCausalLM, DynamicCache, LlamaConfig, StaticCache
+def make_model_and_tokens(size):
+    from transformers import AutoModelForCausalLM, LlamaConfig
 
     torch.manual_seed(0)
     config = LlamaConfig(num_attention_heads=32, num_key_value_heads=8, tie_word_embeddings=True, **SIZES[size])
@@ -40,6 +43,14 @@ def run(size, mode):
     with torch.device(device):
         model = AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
         tokens = torch.randint(config.vocab_size, [1, PROMPT_TOKENS + NEW_TOKENS])
+    return model, tokens
+
+
+def run(size, mode):
+    from transformers import DynamicCache, StaticCache
+
+    model, tokens = make_model_and_tokens(size)
+    config = model.config
     step = torch.compile(model, mode=mode) if mode else model
     static_cache = StaticCache(config=config, max_cache_len=tokens.shape[1]) if mode else None
 
@@ -52,24 +63,42 @@ def run(size, mode):
         torch.save(logits.cpu(), Path(os.environ["RATCHET_RESULTS"], "logits.pt"))
 
 
-def logit_error(original_folder, other_folder):
+@torch.no_grad()
+def save_reference(size, file):
+    """Saves the logits that the same weights give in float32."""
+    model, tokens = make_model_and_tokens(size)
+    logits = model.float()(tokens).logits[0, PROMPT_TOKENS:]
+    torch.save(logits.cpu(), file)
+
+
+def logit_error(reference_file, results_folder):
     """Returns the largest relative error of any step's logits."""
-    old, new = (torch.load(Path(folder, "logits.pt")).float() for folder in (original_folder, other_folder))
-    return ((new - old).norm(dim=1) / old.norm(dim=1)).max().item()
+    reference = torch.load(reference_file)
+    logits = torch.load(Path(results_folder, "logits.pt")).float()
+    return ((logits - reference).norm(dim=1) / reference.norm(dim=1)).max().item()
+
+
+def check(reference_file):
+    original = logit_error(reference_file, os.environ["RATCHET_ORIGINAL"])
+    patched = logit_error(reference_file, os.environ["RATCHET_PATCHED"])
+    if not patched <= max(MAX_ERROR_RATIO * original, NEGLIGIBLE_ERROR):
+        raise SystemExit(f"the logits are {patched:.2%} from the reference, and the original's {original:.2%}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tiny", action="store_true")
     parser.add_argument("--compile", choices=["default", "reduce-overhead"], help="a mode of torch.compile")
-    parser.add_argument("--check", action="store_true", help="compare two runs' logits, for --output-check")
+    parser.add_argument("--save-reference", metavar="FILE", help="save the logits in float32")
+    parser.add_argument("--check", metavar="FILE", help="compare two runs with that reference, for --output-check")
     options = parser.parse_args()
-    if not options.check:
-        run("tiny" if options.tiny else "1b", options.compile)
-        return
-    error = logit_error(os.environ["RATCHET_ORIGINAL"], os.environ["RATCHET_PATCHED"])
-    if not error <= MAX_ERROR:
-        raise SystemExit(f"the logits differ by {error:.1%}")
+    size = "tiny" if options.tiny else "1b"
+    if options.save_reference:
+        save_reference(size, options.save_reference)
+    elif options.check:
+        check(options.check)
+    else:
+        run(size, options.compile)
 
 
 if __name__ == "__main__":
