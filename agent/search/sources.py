@@ -7,7 +7,14 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from ratchet.tools.common.errors import Rejection
-from ratchet.tools.common.python_source import Function, lines_of, parse_python, unused_lines
+from ratchet.tools.common.python_source import (
+    Function,
+    functions_with_owners,
+    has_run,
+    lines_of,
+    parse_python,
+    unused_lines,
+)
 from ratchet.tools.common.text import unix_newlines
 from ratchet.tools.evaluator.interface import Evaluator
 from ratchet.tools.source.repository import Repository
@@ -30,6 +37,9 @@ class Definition:
     node: Function
     text: str
 
+    def has_run(self, used: set[str]) -> bool:
+        return has_run(self.owner, self.node, used)
+
     def __str__(self) -> str:
         name = f"{self.owner}.{self.node.name}" if self.owner else self.node.name
         lines = lines_of(self.node)
@@ -51,7 +61,7 @@ def choose_source(repository: Repository, evaluator: Evaluator, commit: str) -> 
     files = {path: unix_newlines(text) for path, text in repository.editable(commit).items()}
     editable = [definition for path, text in files.items() for definition in _definitions(path, text)]
     used = _functions_used(evaluator, commit) if editable else set()
-    running = [definition for definition in editable if definition.node.name in used]
+    running = [definition for definition in editable if definition.has_run(used)]
     callers = _protected_callers(repository, commit, running, used)
 
     task = parse_python("task.py", repository.target.task_source)
@@ -82,7 +92,7 @@ def _excerpts(
 ) -> list[tuple[str, str]]:
     """Fills the room with the code that runs, starting with the files that the task calls. The rest is only named."""
     entry_paths = {entry.path for entry in entries}
-    running_paths = {definition.path for definition in definitions if definition.node.name in used}
+    running_paths = {definition.path for definition in definitions if definition.has_run(used)}
     idle_paths = {definition.path for definition in definitions} - running_paths if used else set()
     room = SOURCE_CHARACTERS
     parts = []
@@ -129,7 +139,7 @@ def _protected_functions(repository: Repository, commit: str, names: set[str]) -
     for path in dict.fromkeys(re.split(r":\d+:", match, maxsplit=1)[0] for match in matches):
         if path != target.in_repo(target.task_path) and not target.may_edit(path):
             definitions += _definitions(path, unix_newlines(repository.read(commit, path) or ""))
-    return [definition for definition in definitions if definition.node.name in wanted]
+    return [definition for definition in definitions if definition.node.name in wanted and definition.has_run(names)]
 
 
 def _definitions(path: str, text: str) -> list[Definition]:
@@ -137,14 +147,11 @@ def _definitions(path: str, text: str) -> list[Definition]:
     module = parse_python(path, text)
     if module is None:
         return []
-    scopes = [("", module.body), *((node.name, node.body) for node in module.body if isinstance(node, ast.ClassDef))]
     lines = text.split("\n")
     definitions = []
-    for owner, body in scopes:
-        for node in body:
-            if isinstance(node, Function):
-                source = "\n".join(lines[number - 1] for number in lines_of(node))
-                definitions.append(Definition(path, owner, node, source))
+    for node, owner in functions_with_owners(module).items():
+        source = "\n".join(lines[number - 1] for number in lines_of(node))
+        definitions.append(Definition(path, owner, node, source))
     return definitions
 
 

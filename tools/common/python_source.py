@@ -16,10 +16,22 @@ def parse_python(path: str, text: str) -> ast.Module | None:
         return None
 
 
+def has_run(owner: str, function: Function, used: Collection[str]) -> bool:
+    """Tells whether a function is among the `used` names. `owner` is a method's class, and otherwise empty.
+
+    A trace names a method both as `forward` and as `Norm.forward`. Under Python 3.10 it has only the first name, so
+    all methods of that name count.
+    """
+    if owner and any(name.endswith(f".{function.name}") for name in used):
+        return f"{owner}.{function.name}" in used
+    return function.name in used
+
+
 def unused_lines(module: ast.Module, used: Collection[str]) -> set[int]:
     """Returns the lines of functions that did not run, numbered from 1. `used` names functions and launched kernels."""
-    functions = _functions_and_methods(module)
-    live = [function for function in functions if function.name in used]
+    owners = functions_with_owners(module)
+    functions = list(owners)
+    live = [function for function in functions if has_run(owners[function], function, used)]
     # No profiler sees one Triton function call another, so follow those calls in the text. The list grows on the way.
     for function in live:
         if is_jitted(function):
@@ -51,9 +63,7 @@ def is_jitted(function: Function) -> bool:
     return any("jit" in ast.unparse(decorator) for decorator in function.decorator_list)
 
 
-def _functions_and_methods(module: ast.Module) -> list[Function]:
-    statements = list(module.body)
-    for node in module.body:
-        if isinstance(node, ast.ClassDef):
-            statements += node.body
-    return [node for node in statements if isinstance(node, Function)]
+def functions_with_owners(module: ast.Module) -> dict[Function, str]:
+    """Maps each top-level function to an empty text, and each method to its class's name."""
+    scopes = [("", module.body), *((node.name, node.body) for node in module.body if isinstance(node, ast.ClassDef))]
+    return {node: owner for owner, body in scopes for node in body if isinstance(node, Function)}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.records import describe_shape
-from ratchet.tools.common.analysis import Analysis
+from ratchet.tools.common.analysis import OUTSIDE_OPERATORS, Analysis
 from ratchet.tools.common.errors import Rejection
 from ratchet.tools.common.incumbent import Incumbent
 from ratchet.tools.judge.plan import Plan
@@ -116,6 +116,8 @@ class CommitProfiler:
                 raise
             return no_profile(f"torch.profiler failed: {rejection}"), []  # a vendor's profiler may yet work
         seconds = self._draft_seconds(incumbent, commit, shape) if is_draft else incumbent.seconds[shape]
+        if seconds is not None:
+            rows = _without_profilers_overhead(rows, seconds)
         analysis = roofline.analyse(
             rows,
             size=self._plan.sizes[shape],
@@ -172,6 +174,18 @@ def _profiler_from_environment() -> str | None:
     if name not in PROFILER_NAMES:
         raise RatchetError(f"{PROFILER_VARIABLE} is {name}; use one of {', '.join(PROFILER_NAMES)}")
     return name
+
+
+def _without_profilers_overhead(rows: list[KernelRow], call_seconds: float) -> list[KernelRow]:
+    """Limits the time outside a CPU's operators to what they leave of the call. The profiler's own work lands there."""
+    operators = [row for row in rows if row.name != OUTSIDE_OPERATORS]
+    left_over = call_seconds - sum(row.seconds for row in operators)
+    outside = [
+        KernelRow(name=row.name, launches=row.launches, seconds=min(row.seconds, left_over))
+        for row in rows
+        if row.name == OUTSIDE_OPERATORS and left_over > 0
+    ]
+    return sorted(operators + outside, key=lambda row: row.seconds, reverse=True)
 
 
 def _combine(by_vendor: Analysis, by_torch: Analysis, aim: Aim) -> Analysis:

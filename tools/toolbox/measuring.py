@@ -29,9 +29,10 @@ def run_op_test(context: ToolContext, arguments: Arguments) -> str:
     result = context.evaluator.check(context.draft)
     if not info.checks_outputs:
         return "Passed the project's test."
-    passed = "Passed the checks and the op test." if context.repository.target.config.test else "Passed the checks."
+    op_test = ", and the op test" if context.repository.target.config.test else ""
+    passed = f"Passed the checks on visible and hidden cases{op_test}."
     limits = f"original: {info.original_error.element:.2g}; allowed: {info.allowed_error.element:.2g}"
-    lines = [f"{passed} Largest relative error: {result.error.element:.2g} ({limits})."]
+    lines = [f"{passed} Largest relative error on the visible cases: {result.error.element:.2g} ({limits})."]
     lines += [f"The reviewer would be warned, so fix this too. {warning}" for warning in result.warnings]
     if result.printed_error:
         lines.insert(0, PRINTED_ERROR)

@@ -77,7 +77,10 @@ def _launch_times(events: Iterable[Any], *, on_gpu: bool) -> dict[str, dict[int,
 
 
 def functions_called(task: LoadedTask, case: Case) -> set[str]:
-    """Names the target's Python functions that a call runs, and the Triton kernels that it launches."""
+    """Names the target's Python functions that a call runs, and the Triton kernels that it launches.
+
+    From Python 3.11, a method is also named with its class, as `Norm.forward`.
+    """
     names = set()
 
     def record(frame: FrameType) -> None:
@@ -87,6 +90,7 @@ def functions_called(task: LoadedTask, case: Case) -> set[str]:
             names.add(getattr(kernel_function, "__name__", ""))
         elif not _is_in_installed_package(frame):
             names.add(code.co_name)
+            names.add(getattr(code, "co_qualname", code.co_name))
 
     _trace_calls(task, case, record)
     return names

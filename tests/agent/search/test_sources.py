@@ -29,6 +29,16 @@ def test_files_that_never_run_do_not_crowd_out_the_wrapper(make_repository):
     assert titles[:2] == ["`attend` in wrapper.py, lines 4-5", "ops/z_kernel.py"] and "ops/a.py" in titles[2]
 
 
+def test_a_namesake_of_the_method_that_runs_takes_no_room(make_repository):
+    body = "#" * SOURCE_CHARACTERS
+    layers = (
+        f"class Norm:\n    def forward(self): ...\n\n\nclass Block:\n    def forward(self):\n{body}\n        pass\n"
+    )
+    used = ["forward", "Norm.forward"]
+    ((_, text),) = shown(make_repository, ["layers.py"], {"layers.py": layers}, used).parts
+    assert text.endswith("...\n\n\nclass Block:\n[lines 6-8: functions that this task does not run]")
+
+
 def test_a_captured_method_is_told_from_its_namesakes(make_repository):
     layers = "class Norm:\n    def forward(self): ...\n\n\nclass Block:\n    def forward(self): ...\n"
     task = "import layers\n\n\ndef run(self):\n    return layers.Block.forward(self)\n"

@@ -9,6 +9,7 @@ from ratchet.agent import api
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.history import History
 from ratchet.memory.records import ShapeTiming, Timing, Verdict
+from ratchet.tools.common.analysis import OUTSIDE_OPERATORS
 from ratchet.tools.evaluator import vendor_profilers
 from ratchet.tools.evaluator.cross_check import agrees
 from ratchet.tools.evaluator.diagnose import diagnose
@@ -224,6 +225,18 @@ def test_counters_are_collected_for_a_call_that_waits_for_the_host_only_on_reque
     assert "The GPU waits for the host" in unasked.diagnosis.summary and not calls()
     asked = evaluator.profile(original, original.commit, ProfileRequest(profiler="rocprof-compute"))
     assert asked.kind == "rocprof-compute report" and "Share of the time in kernels" in str(asked.diagnosis)
+
+
+@pytest.mark.parametrize(("operator_share", "percents"), [(0.75, [75, 25]), (1.2, [100])])
+def test_the_profilers_own_time_does_not_pass_for_pythons(evaluator, monkeypatch, operator_share, percents):
+    original = evaluator.info.original
+    call = original.seconds[0]
+    times = {OUTSIDE_OPERATORS: 3 * call, "aten::mul": operator_share * call}
+    rows = [KernelRow(name=name, launches=1, seconds=seconds) for name, seconds in times.items()]
+    monkeypatch.setattr(TaskProbes, "profile", lambda *_: rows)
+    kernels = evaluator.profile(original, original.commit, ProfileRequest(shape=0, quick=True)).kernels
+    assert kernels[0].name == "aten::mul"
+    assert [kernel.percent for kernel in kernels] == pytest.approx(percents)
 
 
 def test_a_failure_is_reported_and_the_next_profiler_answers(install, prepared):
