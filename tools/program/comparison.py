@@ -71,12 +71,19 @@ class ProgramComparison:
         return acceptance.decide(timing, MIN_GAIN) or "inconclusive", timing
 
     def look_for_slowdown(self, base: Overlay, version: Overlay) -> Timing:
-        """Times two versions, for longer while the second seems slower but that is not proved. See `is_slower`."""
+        """Times two versions, for longer while the second seems slower but that is not proved. See `is_slower`.
+
+        A loss is measured again in fresh pairs, and those decide. A campaign looks for one so often that noise alone
+        would otherwise cost it good patches.
+        """
 
         def is_in_doubt(timing: Timing) -> bool:
             return timing.speedup < 1 - MIN_GAIN and not is_slower(timing) and timing.pairs < MAX_SLOWDOWN_PAIRS
 
-        return self._measure(base, version, is_in_doubt)
+        timing = self._measure(base, version, is_in_doubt)
+        if is_slower(timing):
+            return self._measure(base, version, is_in_doubt)
+        return timing
 
     def _measure(self, base: Overlay, version: Overlay, needs_more: Callable[[Timing], bool]) -> Timing:
         pairs: list[Pair] = []
