@@ -20,10 +20,11 @@ from ratchet.tools.projects.registry import derive
 from ratchet.tools.projects.writing import check_free, write_target
 
 from . import capture_aiter
+from .live_results import TORCH_KINDS
 from .suite_tasks import find_tasks, needs_amd
 
 SEED = 0
-BASELINES = ["eager", "tf32", "compiled", "compiled_tf32", "roofline"]
+BASELINES = [*TORCH_KINDS, "roofline"]
 
 
 def kernelbench_problems(level, checkout):

@@ -29,9 +29,8 @@ def has_run(owner: str, function: Function, used: Collection[str]) -> bool:
 
 def unused_lines(module: ast.Module, used: Collection[str]) -> set[int]:
     """Returns the lines of functions that did not run, numbered from 1. `used` names functions and launched kernels."""
-    owners = functions_with_owners(module)
-    functions = list(owners)
-    live = [function for function in functions if has_run(owners[function], function, used)]
+    functions = functions_with_owners(module)
+    live = [function for function, owner in functions.items() if has_run(owner, function, used)]
     # No profiler sees one Triton function call another, so follow those calls in the text. The list grows on the way.
     for function in live:
         if is_jitted(function):
