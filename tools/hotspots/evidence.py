@@ -11,6 +11,7 @@ from ratchet.tools.capture.events import read_events
 from .costs import ProgramCosts, Stack, add_timeline
 from .roofline import CopyRoofline
 from .steady import SampledSlice, add_up, steady_samples
+from .timeline import DeviceSpan, HostSpan, Timeline
 from .trace_file import read_timeline
 
 
@@ -86,5 +87,20 @@ def _add_up_windows(windows: list[dict[str, Any]], journals: Path) -> ProgramCos
         costs = on_gpu if timeline.devices else on_cpu
         idle_before = costs.idle
         add_timeline(timeline, costs)
-        costs.idle = max(costs.idle - 1e6 * window["overhead"], idle_before)  # the GPU also waited for the tracing
+        counted_idle = costs.idle - idle_before
+        if counted_idle:
+            costs.idle -= _idle_from_tracing(timeline, counted_idle, 1e6 * window["overhead"])
     return on_gpu if on_gpu.stacks else on_cpu
+
+
+def _idle_from_tracing(timeline: Timeline, counted_idle: float, overhead: float) -> float:
+    """Estimates how much of a GPU's counted idle time it spent waiting for the tracing itself, in microseconds.
+
+    The overhead is spread over all of its idle time, including the long pauses and partial calls that do not count.
+    """
+    kernels = list(chain.from_iterable(timeline.devices.values()))
+    spans: list[HostSpan | DeviceSpan] = [*kernels, *chain.from_iterable(timeline.threads.values())]
+    duration = max(span.start + span.duration for span in spans) - min(span.start for span in spans)
+    busy = sum(kernel.duration for kernel in kernels) / len(timeline.devices)
+    all_idle = max(duration - busy, counted_idle / len(timeline.devices))  # kernels may overlap
+    return counted_idle * min(overhead / all_idle, 1)

@@ -3,6 +3,8 @@ import sys
 
 import pytest
 
+from ratchet.tools.capture.events import read_events
+
 BUSY_COLLECTOR = """
 import gc, sys, time
 from pathlib import Path
@@ -28,3 +30,37 @@ assert gc.isenabled()
 def test_a_collection_during_a_sample_does_not_crash_the_program(tmp_path):
     done = subprocess.run([sys.executable, "-c", BUSY_COLLECTOR, tmp_path], capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+WAITING_LOOP = """
+import sys, time, torch
+from pathlib import Path
+from ratchet.tools.capture.recorder.sampler import StackSampler
+
+def launch():
+    end = time.monotonic() + 0.02
+    while time.monotonic() < end:
+        pass
+
+def main():
+    for _ in range(6):
+        launch()
+        end = time.monotonic() + 0.3  # a host spins while it waits for a GPU
+        while time.monotonic() < end:
+            pass
+
+torch.cuda.is_initialized = lambda: sys.argv[2] == "gpu"
+sampler = StackSampler(Path(sys.argv[1]))
+sampler.windows.open_if_due = lambda _: None
+main()
+sampler.stop()
+"""
+
+
+@pytest.mark.worker
+@pytest.mark.parametrize("device", ["gpu", "cpu"])
+def test_a_loop_that_waits_for_a_gpu_is_in_its_steady_state(tmp_path, device):
+    subprocess.run([sys.executable, "-c", WAITING_LOOP, tmp_path, device], check=True, timeout=60)
+    (journal,) = tmp_path.glob("*.jsonl")
+    kinds = [event["event"] for event in read_events(journal)]
+    assert (kinds.count("steady") > kinds.count("unsteady")) == (device == "gpu")

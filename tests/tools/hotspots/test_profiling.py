@@ -101,6 +101,26 @@ def test_on_a_gpu_the_kernels_set_the_shares_and_the_samples_divide_the_idle_tim
     trace.launch("inspection", 21, runs_at=60, duration=5)
     trace.operator(f"{CALL_MARK}ops:small", 110, 10)
     trace.launch(MUL, 111, runs_at=120, duration=10)
-    profile = profile_of([sampled(large=1, small=3), inspected("large"), inspected("small")], trace, overhead=20e-6)
+    events = [sampled(large=1, small=3), inspected("large"), inspected("small")]
+    profile = profile_of(events, trace, overhead=65e-6 / 3)  # a third of the GPU's idle time
     assert (profile.device, profile.launch_share) == ("gpu", approx(0.4))
     assert {spot.function: spot.share for spot in profile.hotspots} == approx({"ops:large": 0.6, "ops:small": 0.4})
+
+
+def test_tracing_outside_the_counted_gaps_does_not_cancel_the_time_lost_to_launches(profile_of):
+    trace = Trace()
+    trace.operator(OVERHEAD_MARK, 0, 4000)
+    trace.operator(f"{CALL_MARK}ops:chain", 8000, 1000)
+    for start in range(8000, 9000, 100):
+        trace.launch(ADD, start, runs_at=start + 5, duration=10)
+    profile = profile_of([sampled(chain=1), inspected("chain")], trace, overhead=4000e-6)
+    assert 0.8 < profile.launch_share < 0.9
+
+
+def test_a_gpu_that_waits_only_for_the_tracing_loses_nothing_to_launches(profile_of):
+    trace = Trace()
+    trace.operator(f"{CALL_MARK}ops:chain", 0, 1000)
+    for start in range(0, 1000, 100):
+        trace.launch(ADD, start, runs_at=start + 5, duration=90)
+    profile = profile_of([sampled(chain=1), inspected("chain")], trace, overhead=150e-6)
+    assert profile.launch_share == 0

@@ -18,7 +18,7 @@ from pathlib import Path
 from types import FrameType
 
 from .journal import CallJournal
-from .naming import frames_of, is_import, is_in_torch, is_setup, is_waiting, may_be_setup, name_of
+from .naming import frames_of, is_import, is_imported, is_in_torch, is_setup, is_waiting, may_be_setup, name_of
 from .schedule import WindowSchedule
 
 SAMPLE_SECONDS = 0.002
@@ -35,7 +35,10 @@ class TimeSlice:
 
     stacks: dict[tuple[str, ...], float] = field(default_factory=lambda: defaultdict(float))
     repeated: dict[tuple[int, str], float] = field(default_factory=lambda: defaultdict(float))
-    """The time inside functions that had been called before, by the thread and the innermost one outside torch."""
+    """The time inside functions that had been called before, by the thread and the innermost one outside torch.
+
+    It includes the time in which their callers may have waited for their kernels.
+    """
     setup: float = 0.0
 
     @property
@@ -53,6 +56,8 @@ class StackSampler:
         self._slice = TimeSlice()
         self._cpu_seconds: dict[int, float] = {}
         self._sampled_calls: Counter[str] = Counter()
+        self._last_repeated: dict[int, tuple[tuple[str, ...], str]] = {}
+        """For each thread, the latest stack that had a repeated function, and that function."""
         self._traced_thread: int | None = None
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="ratchet-sampler", daemon=True)
@@ -118,11 +123,26 @@ class StackSampler:
         stack = tuple(names[-MAX_DEPTH:])
         if stack in self._slice.stacks or len(self._slice.stacks) < MAX_STACKS:
             self._slice.stacks[stack] += seconds
+        if any(self._sampled_calls[name] == 1 and may_be_setup(name) for name in names):
+            return
         repeated = [name for name in names if self._sampled_calls[name] > 1]
-        is_one_time_setup = any(self._sampled_calls[name] == 1 and may_be_setup(name) for name in names)
-        if repeated and not is_one_time_setup:
+        if repeated:
             editable = [name for name in repeated if not is_in_torch(name)]
-            self._slice.repeated[thread, (editable or repeated)[-1]] += seconds
+            self._last_repeated[thread] = (stack, (editable or repeated)[-1])
+        if repeated or self._may_wait_for_gpu(thread, stack):
+            _, function = self._last_repeated[thread]
+            self._slice.repeated[thread, function] += seconds
+
+    def _may_wait_for_gpu(self, thread: int, stack: tuple[str, ...]) -> bool:
+        """Says whether a thread is back in a caller of its last repeated function, in a process that uses a GPU.
+
+        That function may return long before its kernels end. The loop around it then spends their time, as in
+        `loss.item()`.
+        """
+        if thread not in self._last_repeated or not is_imported("torch"):
+            return False
+        last_stack, _ = self._last_repeated[thread]
+        return last_stack[: len(stack)] == stack and bool(sys.modules["torch"].cuda.is_initialized())
 
     def _end_slice(self) -> None:
         ended = self._slice
