@@ -36,6 +36,18 @@ class Definition:
     """The name of a method's class. It is empty for a plain function."""
     node: Function
     text: str
+    neighbours: frozenset[str]
+    """The names of the functions and classes that its file defines."""
+
+    @property
+    def top_name(self) -> str:
+        """The name by which other code reaches it. For a method that is its class's, since its own is too common."""
+        return self.owner or self.node.name
+
+    def may_call(self, other: "Definition") -> bool:
+        """Tells whether it names another definition, and does not mean a namesake in its own file."""
+        namesakes = frozenset() if other.path == self.path else self.neighbours
+        return other.top_name in _names_in(self.node, ignored_variables=namesakes)
 
     def has_run(self, used: set[str]) -> bool:
         return has_run(self.owner, self.node, used)
@@ -124,8 +136,7 @@ def _protected_callers(
     callers: list[Definition] = []
     callees = running
     while callees:
-        names = {callee.owner or callee.node.name for callee in callees}  # a method's own name is too common
-        callees = [other for other in candidates if other not in callers and names & _names_in(other.node)]
+        callees = [other for other in candidates if other not in callers and any(map(other.may_call, callees))]
         callers += callees
     return callers[:MAX_CALLERS]
 
@@ -148,18 +159,20 @@ def _definitions(path: str, text: str) -> list[Definition]:
     if module is None:
         return []
     lines = text.split("\n")
+    functions = functions_with_owners(module)
+    neighbours = frozenset(owner or node.name for node, owner in functions.items())
     definitions = []
-    for node, owner in functions_with_owners(module).items():
+    for node, owner in functions.items():
         source = "\n".join(lines[number - 1] for number in lines_of(node))
-        definitions.append(Definition(path, owner, node, source))
+        definitions.append(Definition(path, owner, node, source, neighbours))
     return definitions
 
 
-def _names_in(code: ast.AST) -> set[str]:
+def _names_in(code: ast.AST, ignored_variables: frozenset[str] = frozenset()) -> set[str]:
     """Returns the variables, attributes and imports that some code mentions."""
     names = set()
     for node in ast.walk(code):
-        if isinstance(node, ast.Name):
+        if isinstance(node, ast.Name) and node.id not in ignored_variables:
             names.add(node.id)
         elif isinstance(node, ast.Attribute):
             names.add(node.attr)
@@ -176,10 +189,10 @@ def _is_named(definition: Definition, names: set[str]) -> bool:
 
 
 def _without_unused_functions(path: str, text: str, used_functions: set[str]) -> str:
-    """Replaces each stretch of Python functions that never run by a line that says so."""
+    """Replaces each stretch of Python functions and classes that never run by a line that says so."""
     lines = text.rstrip().split("\n")
     module = parse_python(path, text)
-    unused = unused_lines(module, used_functions) if module else set()
+    unused = _lines_to_leave_out(module, used_functions) if module else set()
     for number, line in enumerate(lines, 1):
         if not line.strip() and number - 1 in unused:  # so that neighbouring functions form one stretch
             unused.add(number)
@@ -188,7 +201,29 @@ def _without_unused_functions(path: str, text: str, used_functions: set[str]) ->
     for is_unused, group in groupby(range(1, len(lines) + 1), key=lambda number: number in unused):
         numbers = list(group)
         if is_unused:
-            kept.append(f"[lines {numbers[0]}-{numbers[-1]}: functions that this task does not run]")
+            kept.append(f"[lines {numbers[0]}-{numbers[-1]}: code that this task does not run]")
         else:
             kept += [lines[number - 1] for number in numbers]
     return "\n".join(kept)
+
+
+def _lines_to_leave_out(module: ast.Module, used_functions: set[str]) -> set[int]:
+    """Returns the lines of functions that never run, and of classes whose methods never do and that nothing else needs.
+
+    A class with a method that runs keeps its `__init__`, which shows what its attributes are.
+    """
+    unused = unused_lines(module, used_functions)
+    functions = functions_with_owners(module)
+    running = [function for function in functions if function.lineno not in unused]
+    running_classes = {functions[function] for function in running}
+    for function, owner in functions.items():
+        if function.name == "__init__" and owner in running_classes:
+            unused.difference_update(lines_of(function))
+
+    classes = [node for node in module.body if isinstance(node, ast.ClassDef)]
+    bases = [base for node in classes if node.name in running_classes for base in node.bases]
+    needed = running_classes.union(*map(_names_in, [*running, *bases]))
+    for node in classes:
+        if node.name not in needed and node.name in functions.values():
+            unused.update(lines_of(node))
+    return unused

@@ -50,10 +50,10 @@ def running_code(path: str, text: str, used: Collection[str]) -> list[str]:
     return [line for number, line in enumerate(text.split("\n"), 1) if line.strip() and number not in unused]
 
 
-def lines_of(function: Function) -> range:
-    """Returns a function's line numbers, including those of its decorators."""
-    first = min([function.lineno, *(decorator.lineno for decorator in function.decorator_list)])
-    last = function.end_lineno or first
+def lines_of(definition: Function | ast.ClassDef) -> range:
+    """Returns the line numbers of a function or a class, including those of its decorators."""
+    first = min([definition.lineno, *(decorator.lineno for decorator in definition.decorator_list)])
+    last = definition.end_lineno or first
     return range(first, last + 1)
 
 

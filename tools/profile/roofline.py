@@ -119,7 +119,7 @@ def waits_for_host(diagnosis: Diagnosis) -> bool:
 
 
 def _floor_values(floor: Floor) -> list[MetricValue]:
-    values = [MetricValue("Floor by bytes", floor.memory_us, "us", "a plain kernel that moves as many")]
+    values = [MetricValue("Floor by bytes", floor.memory_us, "us", "torch moving as many, with the cost of its call")]
     if floor.flops:
         source = (
             f"{floor.flops:.3g} FLOPs in the task's own algebra, with one tap for a convolution, "

@@ -12,8 +12,9 @@ NO_MEASUREMENT = "[This is the script's own output, and no measurement: none of 
 
 class RunScript(Arguments):
     code: str = Field(min_length=1, max_length=MAX_CODE_CHARACTERS)
-    """A Python program. `torch`, `device` and the task's `SHAPES`, `make_inputs`, `run` and `reference` are already
-    defined, as in `print(run(*make_inputs(SHAPES[0], device)).stride())`. It can import the draft's modules."""
+    """A Python program. `torch`, `device` and the task's `SHAPES`, `make_inputs`, `run` and, if it has one,
+    `reference` are already defined, as in `print(run(*make_inputs(SHAPES[0], device)).stride())`. It can import the
+    draft's modules."""
     seconds: int = Field(60, ge=1)
     """Its time limit, compiling included. The target's own timeout caps it."""
 

@@ -36,7 +36,19 @@ def test_a_namesake_of_the_method_that_runs_takes_no_room(make_repository):
     )
     used = ["forward", "Norm.forward"]
     ((_, text),) = shown(make_repository, ["layers.py"], {"layers.py": layers}, used).parts
-    assert text.endswith("...\n\n\nclass Block:\n[lines 6-8: functions that this task does not run]")
+    assert text.endswith("...\n\n\n[lines 5-8: code that this task does not run]")
+
+
+def test_an_excerpt_keeps_the_constructor_and_the_classes_that_running_code_needs(make_repository):
+    needed = (
+        "class Base:\n    eps = 1\n    def save(self): ...\n"
+        "class Config:\n    width = 2\n    def save(self): ...\n"
+        "class Norm(Base):\n    def __init__(self): self.weight = 3\n    def forward(self): return Config.width\n"
+    )
+    layers = f"{needed}class Block:\n    size = '{'4' * SOURCE_CHARACTERS}'\n    def __init__(self): ...\n"
+    ((_, text),) = shown(make_repository, ["layers.py"], {"layers.py": layers}, ["forward", "Norm.forward"]).parts
+    assert all(line in text for line in ["eps = 1", "width = 2", "self.weight = 3"])
+    assert "Block" not in text and "save" not in text
 
 
 def test_a_captured_method_is_told_from_its_namesakes(make_repository):
@@ -44,3 +56,16 @@ def test_a_captured_method_is_told_from_its_namesakes(make_repository):
     task = "import layers\n\n\ndef run(self):\n    return layers.Block.forward(self)\n"
     source = shown(make_repository, ["layers.py"], {"layers.py": layers, "task.py": task}, used=["forward"])
     assert list(map(str, source.entries)) == ["`Block.forward` in layers.py, lines 6-6"]
+
+
+def test_another_files_copy_of_the_code_is_not_taken_for_a_caller(make_repository):
+    copy = f"{KERNEL}\n\ndef attend(x):\n    return _kernel(x)\n"
+    source = shown(make_repository, ["wrapper.py"], {"wrapper.py": copy, "other_model.py": copy})
+    assert list(map(str, source.entries)) == ["`attend` in wrapper.py, lines 9-10"]
+    assert [title for title, _ in source.parts] == ["wrapper.py"]
+
+
+def test_a_wrapper_may_have_the_name_of_what_it_calls(make_repository):
+    files = {"ops.py": "def attend(x): ...\n", "wrapper.py": "import ops\ndef attend(x):\n    return ops.attend(x)\n"}
+    source = shown(make_repository, ["ops.py"], files)
+    assert source.parts[-1][1] == "def attend(x):\n    return ops.attend(x)"
