@@ -31,7 +31,7 @@ def main():
     parser.add_argument("reference", help="the logits in float32")
     parser.add_argument("--python", default=sys.executable, help="a Python that has transformers")
     parser.add_argument("--tiny", action="store_true")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     eager = [options.python, decode_program.__file__, *(["--tiny"] if options.tiny else [])]
     commands = {
@@ -42,17 +42,20 @@ def main():
     }
 
     rates = {name: [] for name in commands}
+    errors = {name: [] for name in commands}
     with tempfile.TemporaryDirectory() as folder:
-        for _ in range(options.rounds):
+        for number in range(1, options.rounds + 1):
             for name, command in commands.items():
                 rates[name].append(tokens_per_second(command, Path(folder, name)))
-        for name, its_rates in rates.items():
-            ratios = [rate / base for rate, base in zip(its_rates, rates["eager"], strict=True)]
-            error = decode_program.logit_error(options.reference, Path(folder, name))
-            print(
-                f"{name}: {statistics.median(its_rates):.1f} tokens/s, {statistics.median(ratios):.3f}x over eager "
-                f"({min(ratios):.3f} to {max(ratios):.3f}), logits within {error:.2%} of float32's"
-            )
+                errors[name].append(decode_program.logit_error(options.reference, Path(folder, name)))
+                print(f"round {number}, {name}: {rates[name][-1]:.1f} tokens/s, {errors[name][-1]:.2%}", flush=True)
+
+    for name, its_rates in rates.items():
+        ratios = [rate / base for rate, base in zip(its_rates, rates["eager"], strict=True)]
+        print(
+            f"{name}: {statistics.median(its_rates):.1f} tokens/s, {statistics.median(ratios):.3f}x over eager "
+            f"({min(ratios):.3f} to {max(ratios):.3f}), logits within {max(errors[name]):.2%} of float32's"
+        )
 
 
 if __name__ == "__main__":
