@@ -1,8 +1,9 @@
 """One iteration as a proposer sees it: a brief, and tools to call until one of them is `submit`."""
 
+import copy
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -104,6 +105,20 @@ class Iteration:
             summary = "; ".join(source.summary for source in self.start.sources) or "An earlier patch"
             hypothesis = " ".join(source.hypothesis for source in self.start.sources).strip()
             self.call("submit", {"summary": summary, "hypothesis": hypothesis})
+
+    def with_best_draft_submitted(self) -> "Iteration | None":
+        """Submits the fastest draft that `bench` has found promising. Returns None if there is none.
+
+        It works on a copy, since the proposer's thread may still be editing the draft.
+        """
+        context = copy.copy(self.context)
+        if not context.promising:
+            return None
+        context.draft = max(context.promising, key=lambda commit: context.promising[commit])
+        submitted = replace(self, context=context)
+        submitted.recording = [submitted._draft_as_call()]
+        submitted.call("submit", {"summary": "The fastest draft when the hours ran out"})
+        return submitted
 
     def rebase(self) -> str:
         """Moves the draft on top of any patch that was accepted meanwhile, and returns what to tell the proposer."""

@@ -92,9 +92,7 @@ class Controller:
         """Iterates until the iterations, the budget or the ideas run out, and then measures the total gain."""
         self._prepare()
         try:
-            self._main_thread.serve([self._converse] * conversations, while_idle=self._budget.check_time)
-        except BudgetExceeded as reason:
-            self._note_early_end(reason)
+            self._serve(conversations)
         except RatchetError as error:
             self._fail(str(error))
         finally:
@@ -182,6 +180,25 @@ class Controller:
         self._count_time()
         self._folder.save(self._run)
         write_reports(self._folder, self._run)
+
+    def _serve(self, conversations: int) -> None:
+        """Runs the conversations. If the hours end while a proposer is thinking, its best draft is still judged."""
+        try:
+            self._main_thread.serve([self._converse] * conversations, while_idle=self._budget.check_time)
+        except BudgetExceeded as reason:
+            self._note_early_end(reason)
+            for iteration in self._open:
+                self._decide_on_best_draft(iteration)
+
+    def _decide_on_best_draft(self, iteration: Iteration) -> None:
+        submitted = iteration.with_best_draft_submitted()
+        if not submitted:
+            return
+        self._open.replace(iteration, submitted)
+        try:
+            self._decide(submitted)
+        except HarnessError as error:  # which must not cost the run its final measurement
+            self._report_interruption(error)
 
     def _begin(self, retry_reason: str) -> Iteration | None:
         """Chooses a starting point, profiles the incumbent and writes the brief."""

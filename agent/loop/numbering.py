@@ -1,5 +1,7 @@
 """Numbers iterations in the order of their verdicts, although several may be under way at once."""
 
+from collections.abc import Iterator
+
 from ratchet.agent.iteration.iteration import Iteration
 from ratchet.agent.iteration.starting_point import StartingPoint
 from ratchet.agent.state.folder import RunFolder, iteration_name
@@ -16,6 +18,9 @@ class OpenIterations:
 
     def __len__(self) -> int:
         return len(self._iterations)
+
+    def __iter__(self) -> Iterator[Iteration]:
+        return iter(list(self._iterations))
 
     @property
     def starts(self) -> list[StartingPoint]:
@@ -37,6 +42,9 @@ class OpenIterations:
     def add(self, iteration: Iteration) -> None:
         self._iterations.append(iteration)
 
+    def replace(self, old: Iteration, new: Iteration) -> None:
+        self._iterations[self._iterations.index(old)] = new
+
     def close(self, iteration: Iteration) -> None:
         iteration.transcript.close()
         self._iterations.remove(iteration)
@@ -54,5 +62,5 @@ class OpenIterations:
         iteration.number = final
 
     def close_all(self) -> None:
-        for iteration in list(self._iterations):
+        for iteration in self:
             self.close(iteration)

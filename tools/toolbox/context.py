@@ -47,6 +47,8 @@ class ToolContext:
     """Whether another conversation has had a repair accepted, which the base still lacks."""
     draft: str = field(init=False)
     """The commit that edits build on. It starts as the base's."""
+    promising: dict[str, float] = field(default_factory=dict)
+    """The drafts that `bench` found clearly faster than the base, with their speedups."""
     refused: Refusal | None = None
     """The last edit that was refused."""
     tuning: Tuning | None = None
@@ -72,6 +74,7 @@ class ToolContext:
         edit = self.diff()
         self.draft, merged = self.repository.rebase(self.base.commit, self.draft, incumbent.commit)
         self.base = incumbent
+        self.promising = {}
         would_undo_repair = self.base_was_repaired and not merged
         self.base_was_repaired = False
         if would_undo_repair:  # the faulty code may well be faster, so the draft must not replace the repair

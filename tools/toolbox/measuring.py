@@ -17,6 +17,7 @@ from .context import ToolContext
 from .tool import Arguments
 
 NO_KNOBS = "No knob was found. A knob is a name bound to an integer literal, as in `#define TILE 64` or `BLOCK = 64`."
+PROMISING = "Promising: check the hidden cases with run_op_test, then submit."
 PRINTED_ERROR = (
     "The draft printed a compiler's error and went on, so a fallback may have run in place of your code. "
     "To see the error, call the draft in a script, or let the error be raised."
@@ -44,15 +45,18 @@ def bench(context: ToolContext, arguments: Arguments) -> str:
     screening = context.evaluator.screen(context.base, context.draft)
     timing = screening.timing
     title = "Incumbent -> draft, per call, in one pair of processes (the intervals leave out how pairs differ):"
-    overall = f"Overall {ratio(timing.speedup, timing.interval)}. {_next_step(context, timing)}"
+    doubt = _doubt_about(context, timing)
+    if not doubt:
+        context.promising[context.draft] = timing.speedup
+    overall = f"Overall {ratio(timing.speedup, timing.interval)}. {doubt or PROMISING}"
     lines = [title, per_shape(timing), overall]
     if screening.printed_error:
         lines.insert(0, PRINTED_ERROR)
     return "\n".join(lines)
 
 
-def _next_step(context: ToolContext, timing: Timing) -> str:
-    """Tells the proposer what the judge would probably make of this timing."""
+def _doubt_about(context: ToolContext, timing: Timing) -> str | None:
+    """Tells the proposer why the judge would probably reject a draft with this timing, if it would."""
     needed_speedup = 1 + context.evaluator.info.detectable_gain
     if not context.diff():
         return "The draft is still the incumbent, so any difference here is noise."
@@ -62,7 +66,7 @@ def _next_step(context: ToolContext, timing: Timing) -> str:
         return f"An eager caller sees {timing.latency_speedup:.2f}x, which can veto the patch: cut the host's work."
     if timing.speedup < needed_speedup:
         return f"Under about {needed_speedup:.3f}x, the judge may not tell a gain from noise here, but you can try."
-    return "Promising: check the hidden cases with run_op_test, then submit."
+    return None
 
 
 class Profile(Arguments):

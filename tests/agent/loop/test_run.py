@@ -157,6 +157,22 @@ def test_the_hours_end_a_wait_for_the_provider(command, make_target, server, mod
 
 
 @pytest.mark.usefixtures("fake_evaluator")
+def test_the_best_benched_draft_is_judged_when_the_hours_end(command, make_target, server, model, monkeypatch):
+    def outage(_):
+        monkeypatch.setattr("ratchet.agent.iteration.budget.time", type("Later", (), {"monotonic": lambda: 1e12}))
+        return fails(429, retry_after="3000")
+
+    bench = ("bench", {})
+    server.script += [calls(edit("= 8", "= 2"), bench, edit("= 2", "= 4"), bench, edit("* 2", "* 3")), outage]
+    target = make_target(QUICK)
+    code, result = command("run", target, *model, "--max-hours", 1)
+    assert (code, verdicts(result), result["speedup"]) == (0, ["faster"], pytest.approx(4))
+
+    _, replayed = command("run", target, "--cold", "--model", f"replay:{result['run_dir']}/replay.jsonl")
+    assert replayed["speedup"] == pytest.approx(4)
+
+
+@pytest.mark.usefixtures("fake_evaluator")
 def test_a_model_that_only_talks_fails_the_run_and_uses_no_iteration(command, make_target, server, model):
     server.script += [says("Let me think.")] * 20
     code, result = command("run", make_target(QUICK), *model)
