@@ -5,12 +5,14 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
+from pathlib import PurePosixPath
 
 from ratchet.tools.common.errors import Rejection
 from ratchet.tools.common.python_source import (
     Function,
     functions_with_owners,
     has_run,
+    is_jitted,
     lines_of,
     parse_python,
     unused_lines,
@@ -36,20 +38,14 @@ class Definition:
     """The name of a method's class. It is empty for a plain function."""
     node: Function
     text: str
-    neighbours: frozenset[str]
-    """The names of the functions and classes that its file defines."""
-
-    @property
-    def top_name(self) -> str:
-        """The name by which other code reaches it. For a method that is its class's, since its own is too common."""
-        return self.owner or self.node.name
-
-    def may_call(self, other: "Definition") -> bool:
-        """Tells whether it names another definition, and does not mean a namesake in its own file."""
-        namesakes = frozenset() if other.path == self.path else self.neighbours
-        return other.top_name in _names_in(self.node, ignored_variables=namesakes)
 
     def has_run(self, used: set[str]) -> bool:
+        """Tells whether a trace saw it, and not only a namesake in another file. A kernel's file is not traced."""
+        name = self.node.name
+        places = {place for place in used if place.endswith(f":{name}")}
+        is_elsewhere = bool(places) and f"{PurePosixPath(self.path).name}:{name}" not in places
+        if is_elsewhere and not is_jitted(self.node):
+            return False
         return has_run(self.owner, self.node, used)
 
     def __str__(self) -> str:
@@ -136,7 +132,8 @@ def _protected_callers(
     callers: list[Definition] = []
     callees = running
     while callees:
-        callees = [other for other in candidates if other not in callers and any(map(other.may_call, callees))]
+        names = {callee.owner or callee.node.name for callee in callees}  # a method's own name is too common
+        callees = [other for other in candidates if other not in callers and names & _names_in(other.node)]
         callers += callees
     return callers[:MAX_CALLERS]
 
@@ -159,20 +156,18 @@ def _definitions(path: str, text: str) -> list[Definition]:
     if module is None:
         return []
     lines = text.split("\n")
-    functions = functions_with_owners(module)
-    neighbours = frozenset(owner or node.name for node, owner in functions.items())
     definitions = []
-    for node, owner in functions.items():
+    for node, owner in functions_with_owners(module).items():
         source = "\n".join(lines[number - 1] for number in lines_of(node))
-        definitions.append(Definition(path, owner, node, source, neighbours))
+        definitions.append(Definition(path, owner, node, source))
     return definitions
 
 
-def _names_in(code: ast.AST, ignored_variables: frozenset[str] = frozenset()) -> set[str]:
+def _names_in(code: ast.AST) -> set[str]:
     """Returns the variables, attributes and imports that some code mentions."""
     names = set()
     for node in ast.walk(code):
-        if isinstance(node, ast.Name) and node.id not in ignored_variables:
+        if isinstance(node, ast.Name):
             names.add(node.id)
         elif isinstance(node, ast.Attribute):
             names.add(node.attr)

@@ -4,6 +4,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
+from pathlib import Path
 from statistics import median
 from types import FrameType
 from typing import Any
@@ -79,7 +80,8 @@ def _launch_times(events: Iterable[Any], *, on_gpu: bool) -> dict[str, dict[int,
 def functions_called(task: LoadedTask, case: Case) -> set[str]:
     """Names the target's Python functions that a call runs, and the Triton kernels that it launches.
 
-    From Python 3.11, a method is also named with its class, as `Norm.forward`.
+    A function is also named with its file, as `layers.py:forward`, and from Python 3.11 with its class, as
+    `Norm.forward`.
     """
     names = set()
 
@@ -90,6 +92,7 @@ def functions_called(task: LoadedTask, case: Case) -> set[str]:
             names.add(getattr(kernel_function, "__name__", ""))
         elif not _is_in_installed_package(frame):
             names.add(code.co_name)
+            names.add(f"{Path(code.co_filename).name}:{code.co_name}")
             names.add(getattr(code, "co_qualname", code.co_name))
 
     _trace_calls(task, case, record)

@@ -58,14 +58,8 @@ def test_a_captured_method_is_told_from_its_namesakes(make_repository):
     assert list(map(str, source.entries)) == ["`Block.forward` in layers.py, lines 6-6"]
 
 
-def test_another_files_copy_of_the_code_is_not_taken_for_a_caller(make_repository):
-    copy = f"{KERNEL}\n\ndef attend(x):\n    return _kernel(x)\n"
-    source = shown(make_repository, ["wrapper.py"], {"wrapper.py": copy, "other_model.py": copy})
-    assert list(map(str, source.entries)) == ["`attend` in wrapper.py, lines 9-10"]
-    assert [title for title, _ in source.parts] == ["wrapper.py"]
-
-
-def test_a_wrapper_may_have_the_name_of_what_it_calls(make_repository):
-    files = {"ops.py": "def attend(x): ...\n", "wrapper.py": "import ops\ndef attend(x):\n    return ops.attend(x)\n"}
-    source = shown(make_repository, ["ops.py"], files)
-    assert source.parts[-1][1] == "def attend(x):\n    return ops.attend(x)"
+def test_a_namesake_in_another_file_is_not_taken_for_a_caller(make_repository):
+    files = {"ops/z_kernel.py": KERNEL, "wrapper.py": WRAPPER, "other_model.py": WRAPPER}
+    source = shown(make_repository, ["ops"], files, used=["attend", "wrapper.py:attend", "_kernel"])
+    assert list(map(str, source.entries)) == ["`attend` in wrapper.py, lines 4-5"]
+    assert not any("other_model" in title for title, _ in source.parts)

@@ -112,13 +112,13 @@ def test_profiling_reuses_the_last_screening_but_screening_always_measures(targe
     assert len(screenings) == 3
 
 
-def test_a_method_that_runs_is_named_with_its_class(target):
+def test_a_method_that_runs_is_named_with_its_class_and_its_file(target):
     repository, evaluator = target
     classes = "class Used:\n    def forward(self): ...\n\n\nclass Idle:\n    def forward(self): ...\n"
     calls_it = "\n_inner = wave\n\n\ndef wave(*arguments):\n    Used().forward()\n    return _inner(*arguments)\n"
     text = repository.read(repository.original, "kernel.py") + classes + calls_it
     used = evaluator.functions_used(repository.commit(repository.original, {"kernel.py": text}))
-    assert "Used.forward" in used and "Idle.forward" not in used
+    assert {"Used.forward", "kernel.py:forward"} <= used and "Idle.forward" not in used
 
 
 def test_one_worker_profiles_a_commit_that_has_been_timed_and_names_its_functions(target, monkeypatch):
