@@ -207,7 +207,16 @@ class Form:
             value = self.code.scalars[name]
             if code not in self.columns and type(value) is int and value > MAX_AXIS_NUMBER:
                 others.append([value] * len(self.shapes))
+        if self._counts_tokens(key):  # 1 and 128 tokens both divide a layer's width, but only by chance
+            others = [other for other in others if len(set(other)) > 1]
         return not any(_seem_related(self._integers(key), other) for other in others)
+
+    def _counts_tokens(self, key: str) -> bool:
+        """Says whether a size varies down to 1, and passes on to the result, as the tokens of decoding do."""
+        sizes = self._integers(key)
+        sampled = [(size, shape.results) for size, shape in zip(sizes, self.shapes, strict=True) if shape.results]
+        in_results = [any(size in result for result in results) for size, results in sampled if size > 1]
+        return 1 in sizes and bool(in_results) and all(in_results)
 
     def _share_a_tensor(self, first: str, second: str) -> bool:
         if any({first, second} <= set(code.sizes) for code in self.tensors.values()):

@@ -50,6 +50,14 @@ def project(x, weight):
     return x @ weight
 
 
+def mlp(up, down, x):
+    return x @ up.T @ down.T
+
+
+def grouped(q, k):
+    return q * k.repeat_interleave(len(q) // len(k), 0)
+
+
 def ragged(x):
     return x.sin()
 
@@ -170,6 +178,8 @@ for step in range(20):
     ops.nested([x, (x * 2,)], {"bias": 0.25}, ops.Settings(2, "private"))
     with torch.autocast("cpu", torch.bfloat16):
         ops.project(x, torch.randn(16, 24))
+    ops.mlp(torch.randn(64, 24), torch.randn(24, 64), torch.randn((1, 32)[step % 2], 24))
+    ops.grouped(torch.randn(8, 24), torch.randn((1, 4)[step % 2], 24))
     ops.two_ways(x, *[x[0] * 2] * (step % 2))
     ops.with_settings(norm, x)
     ops.cached(x)

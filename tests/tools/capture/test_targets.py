@@ -24,6 +24,7 @@ pytestmark = pytest.mark.worker
 
 NAMES = ["rotate", "gate", "write_cache", "attend", "deviation", "dequantise", "nested", "project", "ragged"]
 NAMES += ["two_ways", "in_child", "in_fork", "with_settings", "cached", "Norm", "Cube", "Maths.double", "layered"]
+NAMES += ["mlp", "grouped"]
 WITH_TARGETS = [*(f"zoo.ops:{name}" for name in NAMES), "torch.ops.zoo:triple", "main:own"]
 WITHOUT_TARGETS = {
     "zoo.ops:never_called": "it was never called",
@@ -115,6 +116,11 @@ def test_it_finds_the_source_and_its_test(captured):
 def test_it_warns_of_a_script_that_runs_when_it_is_imported(captured):
     assert "The task imports main.py, which runs all of it each time." in notes(captured, "own")
     assert "The task imports" not in notes(captured, "rotate")
+
+
+def test_a_count_of_tokens_is_varied_although_it_divides_a_width_but_a_count_of_groups_is_not(captured):
+    assert "x_dim0" not in load_target(captured.out / "mlp").config.fixed
+    assert "k_dim0" in load_target(captured.out / "grouped").config.fixed
 
 
 def test_strides_are_kept(loading):
