@@ -61,7 +61,7 @@ class TaskTarget:
     def passed_checks(self, plan: Plan, config: Config) -> list[str]:
         visible = "1 visible shape" if len(plan.shapes) == 1 else f"{len(plan.shapes)} visible shapes"
         timed_checks = plan.timed_checks
-        hidden_shapes = sum(1 for check in timed_checks if check.case.resized)
+        hidden_shapes = sum(1 for check in timed_checks if check.case.resized or check.case.shape >= len(plan.shapes))
         hidden_values = len(timed_checks) - hidden_shapes
         lines = [
             f"{visible}, against {REFERENCE_NAMES[plan.reference]}",

@@ -7,6 +7,9 @@ import torch
 
 from ratchet.memory.errors import RatchetError
 from ratchet.tools.judge import cases
+from ratchet.tools.judge.plan import Plan, PlannedCheck
+from ratchet.tools.judge.task_target import TaskTarget
+from ratchet.tools.target.config import Config
 from ratchet.tools.worker import expectation, placement
 from ratchet.tools.worker.caller import CheckedCaller
 from ratchet.tools.worker.inputs import draw, structure
@@ -244,6 +247,13 @@ def test_timed_calls_keep_their_sizes_and_still_get_new_lengths_and_values():
 
 
 # More of the contract
+
+
+def test_a_verdict_counts_the_tasks_own_hidden_shapes_as_shapes():
+    checks = [PlannedCheck(case, "") for case in (Case(0), Case(0, resized={"rows": 3}), Case(1))]
+    plan = Plan(shapes=[SHAPE], weights=[1], sizes=[1], max_calls=[1], checks=checks)
+    lines = TaskTarget().passed_checks(plan, Config(edit=["kernel.py"]))
+    assert "hidden values, and 2 with hidden shapes" in lines[1]
 
 
 def test_each_variant_has_its_own_bounds_and_hidden_cases():
