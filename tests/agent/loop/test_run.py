@@ -145,23 +145,26 @@ def test_a_budget_is_never_overdrawn_and_carries_over(command, make_target, serv
     assert "--max-tokens" in resumed["note"] and resumed["seconds"] > result["seconds"]
 
 
-@pytest.mark.usefixtures("fake_evaluator")
-def test_the_hours_end_a_wait_for_the_provider(command, make_target, server, model, monkeypatch):
-    def outage(_):
+@pytest.fixture
+def outage(monkeypatch):
+    """A step for the server's script: the provider asks for a long wait, and the run's hours pass meanwhile."""
+
+    def reply(_):
         monkeypatch.setattr("ratchet.agent.iteration.budget.time", type("Later", (), {"monotonic": lambda: 1e12}))
         return fails(429, retry_after="3000")
 
+    return reply
+
+
+@pytest.mark.usefixtures("fake_evaluator")
+def test_the_hours_end_a_wait_for_the_provider(command, make_target, server, model, outage):
     server.script += [outage]
     code, result = command("run", make_target(QUICK), *model, "--max-hours", 1)
     assert (code, result["iterations"], len(server.requests)) == (0, 0, 1) and "--max-hours" in result["note"]
 
 
 @pytest.mark.usefixtures("fake_evaluator")
-def test_the_best_benched_draft_is_judged_when_the_hours_end(command, make_target, server, model, monkeypatch):
-    def outage(_):
-        monkeypatch.setattr("ratchet.agent.iteration.budget.time", type("Later", (), {"monotonic": lambda: 1e12}))
-        return fails(429, retry_after="3000")
-
+def test_the_best_benched_draft_is_judged_when_the_hours_end(command, make_target, server, model, outage):
     bench = ("bench", {})
     server.script += [calls(edit("= 8", "= 2"), bench, edit("= 2", "= 4"), bench, edit("* 2", "* 3")), outage]
     target = make_target(QUICK)
