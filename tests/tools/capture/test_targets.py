@@ -91,8 +91,9 @@ def test_the_checkout_is_unchanged(captured):
     assert fingerprint(captured.project) == captured.before
 
 
-def test_recording_draws_none_of_the_programs_random_numbers(captured):
-    plain = subprocess.run([sys.executable, "-B", "main.py"], cwd=captured.project, capture_output=True, text=True)
+def test_recording_draws_none_of_the_programs_random_numbers(captured, tmp_path):
+    copy = write_files(tmp_path, PROJECT)  # a plain run writes bytecode, and the captured project must stay unchanged
+    plain = subprocess.run([sys.executable, "main.py"], cwd=copy, capture_output=True, text=True)
     assert plain.stdout.startswith("0.")
     assert plain.stdout in captured.result.stderr
 
