@@ -5,14 +5,12 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
-from pathlib import PurePosixPath
 
 from ratchet.tools.common.errors import Rejection
 from ratchet.tools.common.python_source import (
     Function,
     functions_with_owners,
     has_run,
-    is_jitted,
     lines_of,
     parse_python,
     unused_lines,
@@ -40,13 +38,7 @@ class Definition:
     text: str
 
     def has_run(self, used: set[str]) -> bool:
-        """Tells whether a trace saw it, and not only a namesake in another file. A kernel's file is not traced."""
-        name = self.node.name
-        places = {place for place in used if place.endswith(f":{name}")}
-        is_elsewhere = bool(places) and f"{PurePosixPath(self.path).name}:{name}" not in places
-        if is_elsewhere and not is_jitted(self.node):
-            return False
-        return has_run(self.owner, self.node, used)
+        return has_run(self.path, self.owner, self.node, used)
 
     def __str__(self) -> str:
         name = f"{self.owner}.{self.node.name}" if self.owner else self.node.name
@@ -187,7 +179,7 @@ def _without_unused_functions(path: str, text: str, used_functions: set[str]) ->
     """Replaces each stretch of Python functions and classes that never run by a line that says so."""
     lines = text.rstrip().split("\n")
     module = parse_python(path, text)
-    unused = _lines_to_leave_out(module, used_functions) if module else set()
+    unused = _lines_to_leave_out(path, module, used_functions) if module else set()
     for number, line in enumerate(lines, 1):
         if not line.strip() and number - 1 in unused:  # so that neighbouring functions form one stretch
             unused.add(number)
@@ -202,12 +194,12 @@ def _without_unused_functions(path: str, text: str, used_functions: set[str]) ->
     return "\n".join(kept)
 
 
-def _lines_to_leave_out(module: ast.Module, used_functions: set[str]) -> set[int]:
+def _lines_to_leave_out(path: str, module: ast.Module, used_functions: set[str]) -> set[int]:
     """Returns the lines of functions that never run, and of classes whose methods never do and that nothing else needs.
 
     A class with a method that runs keeps its `__init__`, which shows what its attributes are.
     """
-    unused = unused_lines(module, used_functions)
+    unused = unused_lines(path, module, used_functions)
     functions = functions_with_owners(module)
     running = [function for function in functions if function.lineno not in unused]
     running_classes = {functions[function] for function in running}

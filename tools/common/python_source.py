@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Collection
+from pathlib import PurePosixPath
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -16,21 +17,25 @@ def parse_python(path: str, text: str) -> ast.Module | None:
         return None
 
 
-def has_run(owner: str, function: Function, used: Collection[str]) -> bool:
+def has_run(path: str, owner: str, function: Function, used: Collection[str]) -> bool:
     """Tells whether a function is among the `used` names. `owner` is a method's class, and otherwise empty.
 
-    A trace names a method both as `forward` and as `Norm.forward`. Under Python 3.10 it has only the first name, so
-    all methods of that name count.
+    A trace names a method as `forward`, `layers.py:forward` and `Norm.forward`, which tells it from its namesakes in
+    other files and classes. A Triton kernel has only the first name. Under Python 3.10 a method lacks the last.
     """
+    places = {name for name in used if name.endswith(f".py:{function.name}")}
+    ran_only_elsewhere = bool(places) and f"{PurePosixPath(path).name}:{function.name}" not in places
+    if ran_only_elsewhere and not is_jitted(function):
+        return False
     if owner and any(name.endswith(f".{function.name}") for name in used):
         return f"{owner}.{function.name}" in used
     return function.name in used
 
 
-def unused_lines(module: ast.Module, used: Collection[str]) -> set[int]:
+def unused_lines(path: str, module: ast.Module, used: Collection[str]) -> set[int]:
     """Returns the lines of functions that did not run, numbered from 1. `used` names functions and launched kernels."""
     functions = functions_with_owners(module)
-    live = [function for function, owner in functions.items() if has_run(owner, function, used)]
+    live = [function for function, owner in functions.items() if has_run(path, owner, function, used)]
     # No profiler sees one Triton function call another, so follow those calls in the text. The list grows on the way.
     for function in live:
         if is_jitted(function):
@@ -46,7 +51,7 @@ def unused_lines(module: ast.Module, used: Collection[str]) -> set[int]:
 def running_code(path: str, text: str, used: Collection[str]) -> list[str]:
     """Returns a file's lines, without blank ones and those of Python functions that did not run."""
     module = parse_python(path, text)
-    unused = unused_lines(module, used) if module else set()
+    unused = unused_lines(path, module, used) if module else set()
     return [line for number, line in enumerate(text.split("\n"), 1) if line.strip() and number not in unused]
 
 

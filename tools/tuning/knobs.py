@@ -159,8 +159,8 @@ def _find_sites(
     files: Mapping[str, str], declared: Collection[str], used: Collection[str], launch_defaults: dict[str, int]
 ) -> Iterator[Site]:
     modules = {path: parse_python(path, text) for path, text in files.items()}
-    parsed = [module for module in modules.values() if module]
-    kernels = _kernels_without_autotune(parsed)
+    parsed = {path: module for path, module in modules.items() if module}
+    kernels = _kernels_without_autotune(parsed.values())
     idle_names = _names_in_unused_code_alone(parsed, used).difference(declared)
     for path, text in files.items():
         sites = list(literals(path, text, declared))
@@ -168,7 +168,7 @@ def _find_sites(
         module = modules[path]
         if module:
             sites += _missing_launch_options(path, text, module, kernels, launch_defaults)
-            skipped_lines = unused_lines(module, used) | _autotuned_lines(module)
+            skipped_lines = unused_lines(path, module, used) | _autotuned_lines(module)
         for site in sites:
             line = text.count("\n", 0, site.start) + 1
             is_idle_constant = site.name in idle_names and line_before(text, site.start).startswith(site.name)
@@ -176,12 +176,12 @@ def _find_sites(
                 yield site
 
 
-def _names_in_unused_code_alone(modules: list[ast.Module], used: Collection[str]) -> set[str]:
+def _names_in_unused_code_alone(modules: Mapping[str, ast.Module], used: Collection[str]) -> set[str]:
     """Returns the names that are read, but only by functions that do not run. No verdict would cover their change."""
     live: set[str] = set()
     idle: set[str] = set()
-    for module in modules:
-        unused = unused_lines(module, used)
+    for path, module in modules.items():
+        unused = unused_lines(path, module, used)
         for node in ast.walk(module):
             if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load):
                 name = node.id if isinstance(node, ast.Name) else node.attr
@@ -189,7 +189,7 @@ def _names_in_unused_code_alone(modules: list[ast.Module], used: Collection[str]
     return idle - live
 
 
-def _kernels_without_autotune(modules: list[ast.Module]) -> set[str]:
+def _kernels_without_autotune(modules: Collection[ast.Module]) -> set[str]:
     """Names the Triton kernels whose launch options no `triton.autotune` sets."""
     names = set()
     for module in modules:

@@ -58,6 +58,13 @@ def test_a_captured_method_is_told_from_its_namesakes(make_repository):
     assert list(map(str, source.entries)) == ["`Block.forward` in layers.py, lines 6-6"]
 
 
+def test_an_excerpt_leaves_out_a_function_whose_namesake_ran_in_another_file(make_repository):
+    kernel = f"{KERNEL}\n\ndef attend(x):\n    return '{'4' * SOURCE_CHARACTERS}'\n"
+    files = {"ops/z_kernel.py": kernel, "wrapper.py": WRAPPER}
+    source = shown(make_repository, ["ops"], files, used=["attend", "wrapper.py:attend", "_kernel"])
+    assert "def _kernel(x):\n    return x" in dict(source.parts)["ops/z_kernel.py"]
+
+
 def test_a_namesake_in_another_file_is_not_taken_for_a_caller(make_repository):
     files = {"ops/z_kernel.py": KERNEL, "wrapper.py": WRAPPER, "other_model.py": WRAPPER}
     source = shown(make_repository, ["ops"], files, used=["attend", "wrapper.py:attend", "_kernel"])

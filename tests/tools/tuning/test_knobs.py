@@ -62,6 +62,16 @@ def test_a_constant_that_only_other_functions_read_is_left_alone():
     assert ("COLUMNS", 8) in found({"k.py": text, "caller.py": "def launch(x):\n    f(k.COLUMNS)\n"})
 
 
+def test_a_namesake_in_another_file_is_not_tuned():
+    files = {"ops/norm.py": "def launch(x):\n    f(BLOCK=64)\n", "ops/rope.py": "def launch(x):\n    f(BLOCK=32)\n"}
+
+    def blocks(*used):
+        return {knob.current for knob in find_knobs(files, {}, used=used, amd=False)}
+
+    assert blocks("launch", "norm.py:launch") == {64}
+    assert blocks("launch", "<string>:launch") == {64, 32}  # code that ran through `exec` may come from either file
+
+
 def test_waves_per_eu_is_offered_on_amd_alone():
     assert ("waves_per_eu", 0) in found({"k.py": TRITON}, amd=True)
 
