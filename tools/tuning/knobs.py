@@ -158,17 +158,17 @@ def _is_likely_python_knob(name: str, value: int, prefix: str) -> bool:
 def _find_sites(
     files: Mapping[str, str], declared: Collection[str], used: Collection[str], launch_defaults: dict[str, int]
 ) -> Iterator[Site]:
-    modules = {path: parse_python(path, text) for path, text in files.items()}
-    parsed = {path: module for path, module in modules.items() if module}
-    kernels = _kernels_without_autotune(parsed.values())
-    idle_names = _names_in_unused_code_alone(parsed, used).difference(declared)
+    modules = _python_modules(files)
+    unused = {path: unused_lines(path, module, used) for path, module in modules.items()}
+    kernels = _kernels_without_autotune(modules.values())
+    idle_names = _names_in_unused_code_alone(modules, unused).difference(declared)
     for path, text in files.items():
         sites = list(literals(path, text, declared))
         skipped_lines: set[int] = set()
-        module = modules[path]
+        module = modules.get(path)
         if module:
             sites += _missing_launch_options(path, text, module, kernels, launch_defaults)
-            skipped_lines = unused_lines(path, module, used) | _autotuned_lines(module)
+            skipped_lines = unused[path] | _autotuned_lines(module)
         for site in sites:
             line = text.count("\n", 0, site.start) + 1
             is_idle_constant = site.name in idle_names and line_before(text, site.start).startswith(site.name)
@@ -176,16 +176,21 @@ def _find_sites(
                 yield site
 
 
-def _names_in_unused_code_alone(modules: Mapping[str, ast.Module], used: Collection[str]) -> set[str]:
+def _python_modules(files: Mapping[str, str]) -> dict[str, ast.Module]:
+    """Parses the files that are valid Python, and leaves out the rest."""
+    parsed = {path: parse_python(path, text) for path, text in files.items()}
+    return {path: module for path, module in parsed.items() if module}
+
+
+def _names_in_unused_code_alone(modules: Mapping[str, ast.Module], unused: Mapping[str, set[int]]) -> set[str]:
     """Returns the names that are read, but only by functions that do not run. No verdict would cover their change."""
     live: set[str] = set()
     idle: set[str] = set()
     for path, module in modules.items():
-        unused = unused_lines(path, module, used)
         for node in ast.walk(module):
             if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load):
                 name = node.id if isinstance(node, ast.Name) else node.attr
-                (idle if node.lineno in unused else live).add(name)
+                (idle if node.lineno in unused[path] else live).add(name)
     return idle - live
 
 
