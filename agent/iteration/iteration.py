@@ -22,6 +22,7 @@ from .budget import Budget
 from .main_thread import MainThread
 from .repair import RepairTarget
 from .starting_point import StartingPoint
+from .submitted import SubmittedDraft
 from .transcript import Transcript
 
 T = TypeVar("T")
@@ -51,6 +52,8 @@ class Iteration:
     """The patch that a repair would fix. It is None if there is none, or if another has been accepted on top of it."""
     retry_reason: str = ""
     """What went wrong in the try before, if this iteration is starting again."""
+    submitted_before: SubmittedDraft | None = None
+    """The draft that an interrupted try at this iteration had already submitted."""
     usage: Usage = field(default_factory=Usage)
     calls: int = 0
     """How many well-formed tool calls have been made."""
@@ -99,12 +102,22 @@ class Iteration:
 
     def apply_start(self) -> None:
         """Gives the draft its starting patch, and submits an automatic one. Tool calls do it, so a replay has them."""
+        if self.submitted_before:
+            self._submit_again(self.submitted_before)
+            return
         if self.start.patch:
             self.call("apply_patch", {"patch": self.start.patch})
         if self.start.automatic:
             summary = "; ".join(source.summary for source in self.start.sources) or "An earlier patch"
             hypothesis = " ".join(source.hypothesis for source in self.start.sources).strip()
             self.call("submit", {"summary": summary, "hypothesis": hypothesis})
+
+    def submitted_draft(self) -> SubmittedDraft:
+        """Returns all that it takes to submit this iteration's draft again. Call it after `submit`."""
+        calls = [self._draft_as_call(), self.recording[-1]]
+        return SubmittedDraft(
+            base_commit=self.context.base.commit, calls=calls, proposer=self.proposer, usage=self.usage
+        )
 
     def with_best_draft_submitted(self) -> "Iteration | None":
         """Submits the fastest draft that `bench` has found promising. Returns None if there is none.
@@ -134,6 +147,12 @@ class Iteration:
             self.recording[-1] = (name, {key: value for key, value in arguments.items() if key != "repair"})
         return notice
 
+    def _submit_again(self, draft: SubmittedDraft) -> None:
+        self.proposer = draft.proposer
+        self.usage = draft.usage
+        for name, arguments in draft.calls:
+            self.call(name, arguments)
+
     def _run_tool(self, tool: Tool, arguments: Arguments) -> str:
         if tool.name != "submit":  # a draft that has been paid for is always judged
             self.budget.check_time()
@@ -148,14 +167,16 @@ class Iteration:
             # A replay's search may end elsewhere, but its later edits must build on this one's result.
             self.recording.append(self._draft_as_call())
 
-        answer = redact("\n".join(filter(None, [notice, answer, self._budget_warning()])))
+        answer = redact("\n".join(filter(None, [notice, answer, self._budget_notice(tool)])))
         self.transcript.add(tool=tool.name, arguments=given, result=answer)
         return answer
 
-    def _budget_warning(self) -> str:
-        """Says what is left of the budget if that is little, and otherwise returns an empty string."""
+    def _budget_notice(self, tool: Tool) -> str:
+        """Says what is left of the budget after a tool that takes time, and after any tool once that is little."""
         left = self.budget.remaining()
-        return render("budget_short", amounts=left.amounts) if left.is_short and not self.ended else ""
+        if self.ended or not left.amounts or not (tool.measures or left.is_short):
+            return ""
+        return render("budget_left", left=left)
 
     def _draft_as_call(self) -> tuple[str, dict[str, Any]]:
         """Returns a tool call that makes the present draft, whatever came before it."""

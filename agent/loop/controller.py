@@ -11,6 +11,7 @@ from ratchet.agent.iteration.errors import BudgetExceeded, Exhausted, is_worth_r
 from ratchet.agent.iteration.iteration import Iteration
 from ratchet.agent.iteration.main_thread import MainThread
 from ratchet.agent.iteration.repair import RepairTarget
+from ratchet.agent.iteration.submitted import take_submitted
 from ratchet.agent.iteration.transcript import Transcript
 from ratchet.agent.proposers.base import Proposer
 from ratchet.agent.report import write_reports
@@ -148,6 +149,8 @@ class Controller:
         self._proposer.propose(iteration)
         in_tools = iteration.tool_seconds - tools_before
         iteration.proposer_seconds = time.monotonic() - started - in_tools
+        if self._proposer.uses_model and iteration.context.diff():  # any other draft costs nothing to make again
+            self._main_thread.call(self._save_submitted, iteration)
 
     # On the main thread, or with several devices on a conversation's.
 
@@ -181,6 +184,9 @@ class Controller:
         self._folder.save(self._run)
         write_reports(self._folder, self._run)
 
+    def _save_submitted(self, iteration: Iteration) -> None:
+        iteration.submitted_draft().save(self._folder, iteration.number)
+
     def _serve(self, conversations: int) -> None:
         """Runs the conversations. If the hours end while a proposer is thinking, its best draft is still judged."""
         try:
@@ -211,12 +217,14 @@ class Controller:
 
         rooflines_us = [baseline.roofline_us for baseline in run.baselines]
         start = self._strategy.choose(incumbent, run.experiments, self._open.starts, rooflines_us)
+        number = self._open.next_number()
+        submitted = None if start.automatic else take_submitted(self._folder, number, incumbent.commit)
         # Hardware counters keep the device for long, so they wait until an attempt on this incumbent has failed.
         is_stuck = bool(run.experiments) and not run.experiments[-1].verdict.accepted
-        diagnosis = diagnose(self._evaluator, incumbent, incumbent.commit, quick=not is_stuck)
+        diagnosis = diagnose(self._evaluator, incumbent, incumbent.commit, quick=bool(submitted) or not is_stuck)
         brief = redact(self._briefs.write(run, incumbent, diagnosis, start))
-        number = self._open.next_number()
-        self._folder.begin_iteration(number, brief=brief, profile=redact(str(diagnosis)))
+        if not submitted:  # else the folder keeps what the proposer was really told
+            self._folder.begin_iteration(number, brief=brief, profile=redact(str(diagnosis)))
 
         context = ToolContext(
             repository=self._repository,
@@ -242,6 +250,7 @@ class Controller:
             current_incumbent=self.incumbent,
             repairable=self._repair_target(),
             retry_reason=retry_reason,
+            submitted_before=submitted,
         )
         self._open.add(iteration)
         return iteration

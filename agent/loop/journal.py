@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from ratchet.agent.iteration.submitted import SUBMITTED_NAME
 from ratchet.agent.proposers.replay import RECORDING_NAME, RecordedCall
 from ratchet.agent.state.commit_message import commit_message
 from ratchet.agent.state.folder import SNAPSHOT_NAME, RunFolder, iteration_name, slug
@@ -132,6 +133,7 @@ class Journal:
         self.folder.write(f"{name}/verdict.json", verdict.model_dump_json(indent=2, exclude={"samples"}))
         self.folder.write(f"{name}/samples.json", json.dumps([pair.model_dump() for pair in verdict.samples]))
         self.folder.write(f"{name}/log.txt", pending.log)
+        (self.folder.path / name / SUBMITTED_NAME).unlink(missing_ok=True)
 
     def _add_patch(self, pending: PendingIteration, position: int) -> None:
         """Makes an accepted patch the run's last, at this position, counted from 0."""

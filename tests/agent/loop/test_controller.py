@@ -122,8 +122,11 @@ def test_a_rebased_draft_is_recorded_whole_before_its_submission(optimise):
     assert submission["tool"] == "submit" and run.experiments[1].base_commit == run.commits[0]
 
 
-def test_a_fault_of_the_machine_costs_no_iteration(optimise, monkeypatch):
-    faults = [HarnessError("the GPU fell off the bus")]
+@pytest.mark.parametrize(("count", "judged"), [(1, "= 4"), (2, "= 2")])
+def test_a_fault_of_the_machine_costs_no_iteration_and_its_draft_gets_one_more_try(
+    optimise, monkeypatch, count, judged
+):
+    faults = [HarnessError("the GPU fell off the bus")] * count
     real_judge = FakeEvaluator.judge
 
     def judge(self, incumbent, commit):
@@ -133,8 +136,57 @@ def test_a_fault_of_the_machine_costs_no_iteration(optimise, monkeypatch):
 
     monkeypatch.setattr(FakeEvaluator, "judge", judge)
     run = optimise(submitting("= 8", "= 4"), submitting("= 8", "= 2"), iterations=1)
-    assert [(experiment.iteration, experiment.summary) for experiment in run.experiments] == [(1, "= 2")]
+    assert [(experiment.iteration, experiment.summary) for experiment in run.experiments] == [(1, judged)]
     assert "fell off the bus" in (run.run_dir / "errors.log").read_text()
+
+
+@pytest.fixture
+def stopped_in_the_verdict(optimise, monkeypatch):
+    """The folder of a run that was stopped while its second draft was being judged."""
+    real_judge = FakeEvaluator.judge
+
+    def judge(self, incumbent, commit):
+        if incumbent != self.info.original:
+            raise KeyboardInterrupt
+        return real_judge(self, incumbent, commit)
+
+    def second(iteration):
+        iteration.proposer = "the fallback"
+        edit(iteration, "= 4", "= 3")
+        edit(iteration, "= 3", "= 1")
+        iteration.call("submit", {"summary": "One repeat", "plan": "Go on."})
+
+    with monkeypatch.context() as patch:
+        patch.setattr(FakeEvaluator, "judge", judge)
+        run = optimise(submitting("= 8", "= 4"), second)
+    assert (run.status, run.iterations) == ("stopped", 1)
+    return RunFolder(run.run_dir)
+
+
+def test_a_resume_judges_a_submitted_draft_without_asking_the_model_again(stopped_in_the_verdict):
+    iteration = stopped_in_the_verdict.path / "iteration-002"
+    (iteration / "brief.md").write_text("what the model was told")
+    run = runner.resume_run(stopped_in_the_verdict, View(stderr=True), Script())
+    last = run.experiments[-1]
+    assert (run.status, run.iterations, run.plan) == ("completed", 2, "Go on.")
+    assert (last.summary, last.proposer, last.verdict.speedup) == ("One repeat", "the fallback", pytest.approx(4))
+    assert (iteration / "brief.md").read_text() == "what the model was told"
+    assert not list(run.run_dir.glob("*/submitted.json"))
+
+
+def test_a_submitted_draft_for_another_incumbent_is_not_judged(stopped_in_the_verdict):
+    file = stopped_in_the_verdict.path / "iteration-002" / "submitted.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"base_commit": "0" * 40}))
+    run = runner.resume_run(stopped_in_the_verdict, View(stderr=True), Script(submitting("= 4", "= 2")))
+    assert run.experiments[-1].summary == "= 2"
+
+
+def test_a_damaged_submitted_draft_is_named_and_does_not_block_the_next_resume(stopped_in_the_verdict):
+    (stopped_in_the_verdict.path / "iteration-002" / "submitted.json").write_text("{")
+    run = runner.resume_run(stopped_in_the_verdict, View(stderr=True), Script())
+    assert run.status == "failed" and "submitted.json is damaged" in run.note
+    run = runner.resume_run(stopped_in_the_verdict, View(stderr=True), Script(submitting("= 4", "= 2")))
+    assert (run.status, run.iterations) == ("completed", 2)
 
 
 def test_a_fault_that_persists_fails_the_run(optimise):
