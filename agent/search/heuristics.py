@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from statistics import geometric_mean
 
 from ratchet.memory.records import Experiment, Verdict
-from ratchet.tools.profile.floor import MAX_SHARE_OF_FLOOR
+from ratchet.tools.profile.floor import AT_FLOOR, MAX_SHARE_OF_FLOOR
 
 CORRECT_BUT_REJECTED = ("not_faster", "inconclusive", "regression")
 MAX_NEAR_MISSES = 6
@@ -160,13 +161,14 @@ def direction(experiments: Sequence[Experiment], taken: Sequence[str]) -> str:
 def share_of_roofline(
     seconds: Sequence[float], rooflines_us: Sequence[float | None], cpu_bytes: Sequence[int] | None
 ) -> float | None:
-    """Returns the worst shape's share of its roofline if every shape has reached its own, and otherwise None.
+    """Returns the worst shape's share of its roofline if the shapes have reached theirs, and otherwise None.
 
     On a CPU, `cpu_bytes` gives the size of each shape's arguments and outputs.
     """
     if not rooflines_us or (cpu_bytes and min(cpu_bytes) < MIN_CPU_BYTES):
         return None
     shares = [(roofline_us or 0) / (1e6 * time) for roofline_us, time in zip(rooflines_us, seconds, strict=True)]
-    if all(MIN_ROOFLINE_SHARE <= share <= MAX_SHARE_OF_FLOOR for share in shares):
+    each_is_near = all(1 / AT_FLOOR <= share <= MAX_SHARE_OF_FLOOR for share in shares)
+    if each_is_near and geometric_mean(shares) >= MIN_ROOFLINE_SHARE:
         return min(shares)
     return None

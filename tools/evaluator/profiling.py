@@ -194,7 +194,7 @@ def _combine(by_vendor: Analysis, by_torch: Analysis, aim: Aim) -> Analysis:
     torch = by_torch.diagnosis
     only_torch_knows = vendor.limiter == "unknown" and torch.limiter != "unknown"
     # torch.profiler's limiter is that of the whole call, which says little about a kernel that was asked for.
-    leading = torch if only_torch_knows and not aim.named else vendor
+    leading = torch if (only_torch_knows or roofline.is_at_floor(torch)) and not aim.named else vendor
     diagnosis = leading.amended(
         kernel=vendor.kernel,
         evidence=[*vendor.evidence, *torch.evidence],

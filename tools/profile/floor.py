@@ -7,6 +7,8 @@ from ratchet.memory.records import Record
 
 MAX_SHARE_OF_FLOOR = 1.05
 """A floor is measured, so noise lets a call seem this much faster. A call that is faster still proves it wrong."""
+AT_FLOOR = 1.1
+"""A call that takes at most so many times its floor has little left to gain."""
 LAUNCH_BOUND = 2  # a copy that takes less than so many empty launches is mostly the launch
 LISTED_SHAPES = 10
 

@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ratchet.memory.diagnosis import Diagnosis
+from ratchet.memory.diagnosis import Diagnosis, Limiter
 from ratchet.tools.common.analysis import OUTSIDE_OPERATORS, Analysis, Kernel, Metric
 
 from .aim import TimedKernel
 from .findings import LAUNCH_NS, SATURATED_PERCENT, MetricValue, finding, missing, too_little
-from .floor import MAX_SHARE_OF_FLOOR, Floor
+from .floor import AT_FLOOR, MAX_SHARE_OF_FLOOR, Floor
 from .kernels import NEGLIGIBLE_PERCENT, describe_kernels
 
 MATRIX_PRODUCT = re.compile(r"gemm|Cijk_|nvjet|cutlass|aten::(\w*mm|\w*conv\w*)\b", re.IGNORECASE)
@@ -18,9 +18,19 @@ OUTSIDE_DOMINATES_PERCENT = 80  # with this much time outside its operators, non
 LONG_KERNEL_NS = 2 * LAUNCH_NS  # the profiler's own overhead can take a tiny operator past a launch's time
 IDLE_GPU_PERCENT = 40  # well under half, since torch.profiler's caches are warm and the judge's may be cold
 CACHED_PERCENT = 110  # of main memory's bandwidth, which only a cache can exceed
+TINY_ARITHMETIC_PERCENT = 5
+LIMITERS_AT_FLOOR: dict[str, Limiter] = {
+    "arithmetic": "compute",
+    "bytes": "memory_bandwidth",
+    "launch": "launch_overhead",
+}
 WRONG_FLOOR = (
     "The call beats this shape's floor, so the floor is wrong: it counts work that the call does not need, or torch's "
     "own kernels are slow here. Do not take it as a limit."
+)
+FLOOR_EXPERIMENT = (
+    "Little is left on this shape, unless another algorithm needs fewer bytes or less arithmetic. Work on a shape that "
+    "is further from its floor, if there is one."
 )
 HOST_EXPERIMENT = (
     "Cut the host's work: fewer operators, launches and allocations, and less Python around them. A faster kernel "
@@ -118,12 +128,18 @@ def waits_for_host(diagnosis: Diagnosis) -> bool:
     return diagnosis.next_experiment == HOST_EXPERIMENT
 
 
+def is_at_floor(diagnosis: Diagnosis) -> bool:
+    """Tells whether `analyse` found the call about as fast as it can be, whatever a kernel's counters suggest."""
+    return diagnosis.next_experiment == FLOOR_EXPERIMENT
+
+
 def _floor_values(floor: Floor) -> list[MetricValue]:
-    values = [MetricValue("Floor by bytes", floor.memory_us, "us", "torch moving as many, with the cost of its call")]
+    values = [MetricValue("Floor by bytes", floor.memory_us, "us", "torch moving as many, with its call; good to 5%")]
     if floor.flops:
         source = (
             f"{floor.flops:.3g} FLOPs in the task's own algebra, with one tap for a convolution, "
-            "at the matrix units' best rate, which on a GPU is for 16 bits or fewer"
+            "at the matrix units' best rate, which on a GPU is for 16 bits or fewer; "
+            "TF32 takes twice as long, and fp32's precision at least three times"
         )
         values.append(MetricValue("Floor by arithmetic", floor.arithmetic_us, "us", source))
     return [*values, MetricValue("Floor by launch", floor.launch_us, "us", "one empty kernel, by the judge's clock")]
@@ -162,6 +178,11 @@ def _diagnose(roofline: RooflineMetrics, notable: list[Kernel]) -> Diagnosis:
     passes = sum(kernel.calls or 0 for kernel in notable)  # a negligible one does not pass over the data
     shares = [kernel.percent or 0 for kernel in notable]
 
+    floor = roofline.floor
+    if floor and floor.microseconds / MAX_SHARE_OF_FLOOR <= roofline.microseconds <= AT_FLOOR * floor.microseconds:
+        summary = f"The call is at its floor by {floor.cause}, to within {AT_FLOOR - 1:.0%}."
+        return finding(LIMITERS_AT_FLOOR[floor.cause], summary, *evidence).amended(next_experiment=FLOOR_EXPERIMENT)
+
     arithmetic = roofline.arithmetic_percent
     if SATURATED_PERCENT <= arithmetic <= 100 * MAX_SHARE_OF_FLOOR and not percent > arithmetic:
         summary = f"The task's products alone take {arithmetic:.0f}% of the time, even at the matrix units' best rate."
@@ -177,6 +198,9 @@ def _diagnose(roofline: RooflineMetrics, notable: list[Kernel]) -> Diagnosis:
     if 1e3 * roofline.microseconds < LAUNCH_NS * max(launches, 1) and not _long_kernels_dominate(notable):
         return finding("launch_overhead", "Each kernel or operator is little longer than an empty one.", *evidence)
     if notable and shares[0] >= MAJORITY_PERCENT and MATRIX_PRODUCT.search(notable[0].name):
+        if arithmetic < TINY_ARITHMETIC_PERCENT and (notable[0].mean_ns or 0) < LONG_KERNEL_NS:
+            summary = "The matrix products are so small that launches and latency take the time, not their arithmetic."
+            return finding("launch_overhead", summary, *evidence)
         return finding("compute", "A matrix product takes most of the time, far below the bandwidth.", *evidence)
     if sum(shares) >= MAJORITY_PERCENT and passes * percent >= SATURATED_PERCENT and not arithmetic > percent:
         summary = (
@@ -185,9 +209,9 @@ def _diagnose(roofline: RooflineMetrics, notable: list[Kernel]) -> Diagnosis:
         )
         return finding("memory_bandwidth", summary, *evidence)
 
-    if roofline.floor and roofline.microseconds > roofline.floor.microseconds:
-        times_over = roofline.microseconds / roofline.floor.microseconds
-        why = f"the time is {times_over:.1f} times the floor by {roofline.floor.cause}, and only counters tell why"
+    if floor and roofline.microseconds > floor.microseconds:
+        times_over = roofline.microseconds / floor.microseconds
+        why = f"the time is {times_over:.1f} times the floor by {floor.cause}, and only counters tell why"
     elif percent > 0:
         why = f"the time is {100 / percent:.1f} times the memory roofline, and only counters tell why"
     else:

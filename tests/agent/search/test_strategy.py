@@ -179,6 +179,13 @@ def test_a_run_stops_only_at_a_roofline_that_bounds_it(make_strategy, evaluator,
 
 
 @pytest.mark.parametrize(
+    ("rooflines_us", "share"), [([0.94, 1, 1, 1], 0.94), ([0.94, 0.94, 0.94, 0.94], None), ([0.89, 1, 1, 1], None)]
+)
+def test_one_shape_a_little_short_of_its_roofline_does_not_keep_a_run_going(rooflines_us, share):
+    assert heuristics.share_of_roofline([1e-6] * 4, rooflines_us, None) == pytest.approx(share)
+
+
+@pytest.mark.parametrize(
     ("reasons", "recalled"),
     [
         (["incorrect"], True),

@@ -20,6 +20,7 @@ from ratchet.tools.judge.judge import Judge
 from ratchet.tools.judge.preflight import run_preflight
 from ratchet.tools.judge.probes import TaskProbes
 from ratchet.tools.judge.target_kind import KernelRow
+from ratchet.tools.profile.floor import Floor
 from ratchet.tools.profile.launch import DEVICE_REQUEST, NO_MARKERS
 from ratchet.tools.profile.recordings import read_recording
 from ratchet.tools.source import patching
@@ -211,6 +212,18 @@ def test_a_subset_of_counters_says_which_panels_are_empty(install, evaluator, re
     original = evaluator.info.original
     diagnosis = evaluator.profile(original, original.commit, ProfileRequest(blocks=["lds", "l2"])).diagnosis
     assert flags in calls()[1] and "empty or partial: sol, roofline, spi, wavefront, cu_pipe, vl1d." in str(diagnosis)
+
+
+def test_a_call_at_its_floor_is_told_so_whatever_the_counters_suggest(install, evaluator, monkeypatch):
+    install()
+    original = evaluator.info.original
+    floors = [
+        Floor(bytes_moved=1, flops=0, memory_us=1e6 * seconds, arithmetic_us=0, launch_us=0.01)
+        for seconds in original.seconds
+    ]
+    monkeypatch.setattr(evaluator._profiler, "_floors", lambda _: floors)
+    analysis = evaluator.profile(original, original.commit, ProfileRequest(profiler="rocprof-compute"))
+    assert analysis.kind == "rocprof-compute report" and "Little is left on this shape" in str(analysis.diagnosis)
 
 
 def test_counters_are_collected_for_a_call_that_waits_for_the_host_only_on_request(install, evaluator, monkeypatch):

@@ -73,3 +73,20 @@ def test_a_small_operator_beside_native_code_is_not_named_as_the_kernel():
     rows = [KernelRow(name=name, launches=1, seconds=seconds) for name, seconds in times.items()]
     diagnosis = roofline.analyse(rows, size=1000, judged=50e-6, bandwidth=1e10).diagnosis
     assert not diagnosis.kernel and "cannot see into" in str(diagnosis)
+
+
+@pytest.mark.parametrize(
+    ("microseconds", "limiter", "at_floor"),
+    [(3.95, "memory_bandwidth", True), (3.6, "memory_bandwidth", True), (4.4, "launch_overhead", False)],
+)
+def test_a_short_kernel_at_its_floor_is_not_told_to_launch_less(microseconds, limiter, at_floor):
+    floor = Floor(bytes_moved=9 * 10**6, flops=0, memory_us=3.7, arithmetic_us=0, launch_us=0.8)
+    diagnosis = analyse([("rope", 1, microseconds)], bandwidth=4.1e12, floor=floor).diagnosis
+    assert (diagnosis.limiter, roofline.is_at_floor(diagnosis)) == (limiter, at_floor)
+
+
+@pytest.mark.parametrize(("arithmetic_us", "limiter"), [(0.02, "launch_overhead"), (3, "compute")])
+def test_a_short_product_is_bound_by_arithmetic_only_if_it_has_some(arithmetic_us, limiter):
+    floor = Floor(bytes_moved=6 * 10**5, flops=2e7, memory_us=1.6, arithmetic_us=arithmetic_us, launch_us=0.8)
+    diagnosis = analyse([("gemm_nn", 1, 7.1), ("gemm_nt", 1, 6.9)], bandwidth=4.1e12, floor=floor).diagnosis
+    assert diagnosis.limiter == limiter
