@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
 
-from ratchet.memory.operators import words_of
+from ratchet.memory.operators import Kind, kinds_of, words_of
 from ratchet.memory.store.ranking import keywords
 
 from .note import Note
@@ -64,11 +64,22 @@ class Library:
 
         users = [note for note in called_for if note.is_users]
         built_in = [note for note in called_for if not note.is_users]
+        named_kinds = kinds_of(workload.operator)
+        named_kinds.add("fusion")  # no name shows this kind, yet it is as sure
+        built_in.sort(key=lambda note: _specificity(note, named_kinds), reverse=True)
         shown = users[:SHOWN_USERS] + _one_on_each_topic_first(built_in)[:SHOWN_BUILT_IN]
 
         others = [note for note in usable if note not in shown]
         others.sort(key=lambda note: (note not in called_for, not note.is_users, not note.header.architectures))
         return Reading(shown, others[:MAX_LISTED])
+
+
+def _specificity(note: Note, named_kinds: set[Kind]) -> int:
+    """Scores a note that applies: a point if it is for the arguments' type, and one if the operator's name fits it.
+
+    The name says what a kernel is for, while its source may also call other kinds of operator along the way.
+    """
+    return bool(note.header.dtypes) + (not named_kinds.isdisjoint(note.header.operators))
 
 
 def _one_on_each_topic_first(notes: list[Note]) -> list[Note]:

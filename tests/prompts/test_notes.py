@@ -74,6 +74,14 @@ def test_an_eager_call_gets_the_note_on_the_hosts_time_and_none_on_overlapping_l
     assert not any("dependent-launch" in note.name for note in reading.shown + reading.listed)
 
 
+def test_the_name_and_the_type_count_for_more_than_other_calls_in_the_source(library):
+    attention = shown(library, "attention_forward", "pytorch", "sm_90", "compute", "torch.matmul(q, k)")
+    assert "prefill-attention" in attention and "gemm-epilogue" not in attention
+    in_fp32 = workload("Gemm_Scaling_GELU", "pytorch", "sm_90").model_copy(update={"dtypes": ["float32"]})
+    names = [note.name for note in library.choose(describe_situation(in_fp32, "compute", "")).shown]
+    assert {"fp32-on-tensor-cores", "simplify-the-algebra"} <= set(names)
+
+
 def test_the_source_and_the_vendor_decide_what_a_name_does_not(library):
     eager = shown(library, "forward", "pytorch", "sm_90", "unknown", "self.conv = nn.Conv2d(3, 8, 3)")
     assert {"around-a-convolution", "fuse-eager-chains"} <= set(eager)

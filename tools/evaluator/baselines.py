@@ -111,8 +111,13 @@ class BaselineMeter:
         elif self._plan.reference == "original":
             if kind in ("eager", "compiled"):
                 found.notes.append(f"{title} was not timed, since the task has no `reference`.")
-        elif kind not in TF32_KINDS or (self._launcher.device == "cuda" and "float32" in self._plan.dtypes):
+        elif kind not in TF32_KINDS or self._wants_tf32(kind):
             self._time_beside_incumbent(kind, timer, found)
+
+    def _wants_tf32(self, kind: BaselineKind) -> bool:
+        """Tells whether to time a TF32 baseline. A target without fp32 arguments may list one, since it may upcast."""
+        is_listed = kind in (self._configured or ())
+        return self._launcher.device == "cuda" and (is_listed or "float32" in self._plan.dtypes)
 
     def _time_beside_incumbent(self, kind: BaselineKind, timer: BaselineTimer, found: Measurements) -> None:
         pool = self._launcher.pool

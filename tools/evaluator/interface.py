@@ -43,6 +43,8 @@ class TargetInfo(Record):
     """How much each shape counts toward a speedup."""
     sizes: list[int]
     """The bytes of each shape's arguments and outputs."""
+    tensors: list[str] = []
+    """A description of each tensor argument of the largest shape."""
     detectable_gain: float
     """The smallest gain that can be proved at this machine's level of noise, such as 0.02 for 2%."""
     checks_outputs: bool

@@ -300,6 +300,7 @@ def _describe_target(prepared: PreparedTarget) -> TargetInfo:
         original=prepared.original,
         weights=plan.weights,
         sizes=plan.sizes,
+        tensors=plan.tensors,
         detectable_gain=prepared.detectable_gain,
         checks_outputs=bool(plan.checks),
         reference=plan.reference,

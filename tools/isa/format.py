@@ -22,10 +22,11 @@ def describe(kernels: Sequence[AnyKernel]) -> str:
     return f"{summary} The next: {'; '.join(left_out[:NAMED_KERNELS])}." if left_out else summary
 
 
-def compare(before: Sequence[AnyKernel], after: Sequence[AnyKernel]) -> str:
+def compare(before: Sequence[AnyKernel], after: Sequence[AnyKernel], *, describe_new: bool = True) -> str:
     """Describes what changed between two versions of a target's kernels.
 
     Kernels are matched by name. If as many went as came, as after a change of signature, those are paired in order.
+    Without `describe_new`, a new kernel is only named.
     """
     old_by_name = {kernel.name: kernel for kernel in before}
     new_by_name = {kernel.name: kernel for kernel in after}
@@ -38,7 +39,8 @@ def compare(before: Sequence[AnyKernel], after: Sequence[AnyKernel]) -> str:
         added = []
 
     parts = [_describe_change(old, new) for old, new in pairs if _differ(old, new)]
-    parts += [f"New: {_describe_kernel(kernel)}" for kernel in added]
+    describe_added = _describe_kernel if describe_new else _short_name
+    parts += [f"New: {describe_added(kernel)}" for kernel in added]
     parts += [f"Gone: {_short_name(kernel)}" for kernel in gone]
     return _join_first(parts, "changed kernels") or "The instructions are the same."
 

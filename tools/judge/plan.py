@@ -43,6 +43,8 @@ class Plan:
     max_calls: list[int]
     """How many calls of each shape fit a batch's memory and refill budgets."""
     dtypes: list[str] = field(default_factory=list)
+    tensors: list[str] = field(default_factory=list)
+    """A description of each tensor argument of the largest shape."""
     reference: Reference = "original"
     original_error: NumericalError = field(default_factory=NumericalError)
     allowed_error: NumericalError = field(default_factory=NumericalError)

@@ -101,6 +101,7 @@ class PlanBuilder:
             sizes=sizes,
             max_calls=[max_calls(survey, device) for survey in surveys],
             dtypes=sorted({dtype for survey in surveys for dtype in survey.dtypes}),
+            tensors=max(surveys, key=lambda survey: survey.size).tensors,
             reference=reference,
             original_error=original_error,
             allowed_error=allowed_error,

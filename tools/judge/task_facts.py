@@ -40,6 +40,8 @@ class ShapeSurvey(BaseModel):
     """What one shape's arguments are like."""
 
     dtypes: list[str]
+    tensors: list[str]
+    """A description of each tensor argument."""
     float_sizes: list[int]
     """The number of elements in each floating-point argument."""
     wide_floats: bool

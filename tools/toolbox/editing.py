@@ -80,6 +80,6 @@ class Submit(Arguments):
 
 def submit(context: ToolContext, arguments: Submit) -> str:
     """Ends this iteration and hands the draft to the judge. If nothing that you tried helped, submit your last attempt
-    anyway, so that the result is remembered."""
+    anyway, so that the result is remembered. If every shape is at its floor, you may submit no change, and say why."""
     context.submission = Submission(**arguments.model_dump())
     return "Submitted."

@@ -61,5 +61,5 @@ def isa(context: ToolContext, arguments: Isa) -> str:
         return excerpt(by_suspicion(kernels)[0], arguments.start or 0, ptx=arguments.ptx)
     parts = [heading(draft, request), describe(kernels), *draft.problems]
     if context.diff():
-        parts += ["Incumbent -> draft:", compare(base.without(hidden), kernels)]
+        parts += ["Incumbent -> draft:", compare(base.without(hidden), kernels, describe_new=False)]
     return "\n".join(parts)

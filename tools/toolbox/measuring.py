@@ -63,7 +63,11 @@ def _doubt_about(context: ToolContext, timing: Timing) -> str | None:
     if regressed(timing):
         return f"A shape below {SHAPE_FLOOR}x gets a patch rejected: fix that shape, or branch on size."
     if timing.latency_speedup < LATENCY_FLOOR:
-        return f"An eager caller sees {timing.latency_speedup:.2f}x, which can veto the patch: cut the host's work."
+        seen = ratio(timing.latency_speedup, timing.latency_interval)
+        return (
+            f"With the host's work counted, an eager call gets {seen}. "
+            f"A patch is rejected if that whole interval lies below {LATENCY_FLOOR:g}x, so cut the host's work."
+        )
     if timing.speedup < needed_speedup:
         return f"Under about {needed_speedup:.3f}x, the judge may not tell a gain from noise here, but you can try."
     return None

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 from torch.nn import Module
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import keystr, tree_leaves, tree_leaves_with_path
 
 from .caller import CheckedCaller
 from .expectation import Expectation
@@ -100,6 +100,7 @@ class OracleWorker:
         allocated = [value for name, value in results.values.items() if results.layouts[name]["memory"] == OWN_MEMORY]
         return {
             "dtypes": sorted({dtype_name(tensor) for tensor in tensors_in(inputs)}),
+            "tensors": _describe_tensors(inputs),
             "float_sizes": [values.numel() for values in float_storages(inputs)],
             "wide_floats": any(values.element_size() >= 4 for values in float_storages(inputs)),
             "integers": _integers_differ(inputs, other_seed),
@@ -186,6 +187,16 @@ def _integers_differ(inputs: Inputs, other_seed: Inputs) -> bool:
     """Tells whether the seed changes any tensor of integers, bools or packed data."""
     pairs = zip(tensors_in(inputs), tensors_in(other_seed), strict=True)
     return any(not holds_plain_floats(first) and not same_bits(first, second) for first, second in pairs)
+
+
+def _describe_tensors(inputs: Inputs) -> list[str]:
+    """Describes each tensor argument by its place, type and sizes, as in `[2]['q']: bfloat16 (64, 128)`."""
+    descriptions = []
+    for path, leaf in tree_leaves_with_path(inputs):
+        if isinstance(leaf, Tensor):
+            strides = "" if leaf.is_contiguous() else f", strides {leaf.stride()}"
+            descriptions.append(f"{keystr(path)}: {dtype_name(leaf)} {tuple(leaf.shape)}{strides}")
+    return descriptions
 
 
 def _describe_constants(inputs: Inputs, other_seed: Inputs, task_globals: dict[str, Any]) -> list[str]:

@@ -142,3 +142,29 @@ def test_a_pytorch_targets_brief_says_which_native_code_it_may_carry(optimise, m
 def test_the_brief_says_if_searching_the_notes_is_futile(optimise, without):  # noqa: F811
     text = brief(optimise(submitting("= 8", "= 4"), without=without).run_dir, 1)
     assert ("search_notes will find little" in text) == (not without)
+
+
+@pytest.mark.parametrize(
+    ("limits", "ending"), [({"max_hours": 2}, "[Left: 120 min of 120 min.]"), ({}, "then submit.")]
+)
+def test_a_measurement_says_what_is_left_if_the_run_has_a_limit(optimise, limits, ending):  # noqa: F811
+    answers = []
+
+    def measure(iteration):
+        edit(iteration, "= 8", "= 4")
+        answers.append(iteration.call("bench", {}))
+        iteration.call("submit", {"summary": "Fewer passes"})
+
+    optimise(measure, **limits)
+    assert answers[0].endswith(ending)
+
+
+def test_the_brief_lists_the_first_tensors_and_counts_the_rest(optimise, monkeypatch):  # noqa: F811
+    real_init = FakeEvaluator.__init__
+
+    def init(self, *arguments):
+        real_init(self, *arguments)
+        self.info = self.info.model_copy(update={"tensors": [f"[{index}]: float32 (8,)" for index in range(43)]})
+
+    monkeypatch.setattr(FakeEvaluator, "__init__", init)
+    assert "- [39]: float32 (8,)\n- and 3 more\n" in brief(optimise(submitting("= 8", "= 4")).run_dir, 1)

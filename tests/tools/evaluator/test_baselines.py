@@ -1,5 +1,8 @@
+from unittest.mock import Mock
+
 import pytest
 
+from ratchet.tools.evaluator.baselines import BaselineMeter
 from ratchet.tools.evaluator.interface import ProfileRequest
 from tests.support import FILES, TASK, write_files
 
@@ -81,3 +84,19 @@ def test_a_kernel_can_be_named_and_its_launches_show_apart(evaluator):
     assert len(sine.launches_ns) == sine.calls == 8
     assert "A call launches: aten::sin" in str(profile(kernel="absent").diagnosis)
     assert "`launch` must be from 0 to 7" in str(profile(kernel="sin", launch=8).diagnosis)
+
+
+def test_the_tensors_are_described_at_the_largest_shape(evaluator):
+    assert evaluator.info.tensors == ["[0]: float32 (256, 512)"]
+
+
+@pytest.mark.parametrize(
+    ("dtypes", "listed", "wanted"),
+    [(["float32"], None, True), (["bfloat16"], None, False), (["bfloat16"], ["tf32"], True)],
+)
+def test_a_gpu_times_tf32_for_fp32_arguments_or_on_request(dtypes, listed, wanted):
+    prepared = Mock()
+    prepared.launcher.device = "cuda"
+    prepared.launcher.target.config.baselines = listed
+    prepared.plan.dtypes = dtypes
+    assert BaselineMeter(prepared)._wants_tf32("tf32") == wanted

@@ -124,4 +124,5 @@ def test_a_difference_follows_a_renamed_kernel_and_names_what_got_worse():
     after = parse_listing(listing(WIDE, name="tiled", scratch=16), "b")
     assert compare(before, before) == "The instructions are the same."
     assert compare(before, after).startswith("tiled\n  Scratch: 0 -> 16\n  Now: It uses 16 bytes of scratch")
-    assert compare(before, before + after).startswith("New: tiled")
+    assert compare(before, before + after).startswith("New: tiled\n")
+    assert compare(before, before + after, describe_new=False) == "New: tiled"

@@ -128,16 +128,16 @@ def _occupancy_findings(kernel: NvidiaKernel) -> Iterator[IsaFinding]:
         return
     one_more = kernel.blocks + 1
     consequence = "which limits occupancy" if kernel.blocks else "so no block fits on an SM"
-    # A product on the tensor cores gives up occupancy on purpose.
     is_suspect = kernel.blocks == 0 or not _matrix_code(kernel)
+    excuse = "" if is_suspect else "That is usual for a product on the tensor cores, and may cost nothing. "
     if "shared memory" in kernel.limited_by:
         text = f"Each block holds {kernel.shared} bytes of shared memory, {consequence}."
         fix = f"With {kernel.shared_for(one_more)} bytes or less, one more fits: use fewer stages or smaller tiles."
-        yield IsaFinding("lds_occupancy" if is_suspect else "unknown", text, fix)
+        yield IsaFinding("lds_occupancy" if is_suspect else "unknown", text, excuse + fix)
     if "registers" in kernel.limited_by:
         text = f"Each thread holds {kernel.registers} registers, {consequence}."
         fix = f"With {kernel.registers_for(one_more)} or fewer, one more block fits."
-        yield IsaFinding("register_occupancy" if is_suspect else "unknown", text, fix)
+        yield IsaFinding("register_occupancy" if is_suspect else "unknown", text, excuse + fix)
 
 
 def _narrow_load_findings(kernel: NvidiaKernel) -> Iterator[IsaFinding]:
