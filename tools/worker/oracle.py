@@ -192,10 +192,11 @@ def _integers_differ(inputs: Inputs, other_seed: Inputs) -> bool:
 def _describe_tensors(inputs: Inputs) -> list[str]:
     """Describes each tensor argument by its place, type and sizes, as in `[2]['q']: bfloat16 (64, 128)`."""
     descriptions = []
-    for path, leaf in tree_leaves_with_path(inputs):
-        if isinstance(leaf, Tensor):
-            strides = "" if leaf.is_contiguous() else f", strides {leaf.stride()}"
-            descriptions.append(f"{keystr(path)}: {dtype_name(leaf)} {tuple(leaf.shape)}{strides}")
+    # A project's own container may have no names for its parts, so its tensors share its place.
+    for path, leaf in tree_leaves_with_path(inputs, is_leaf=lambda node: type(node) not in (tuple, list, dict)):
+        for tensor in tensors_in(leaf):
+            strides = "" if tensor.is_contiguous() else f", strides {tensor.stride()}"
+            descriptions.append(f"{keystr(path)}: {dtype_name(tensor)} {tuple(tensor.shape)}{strides}")
     return descriptions
 
 
