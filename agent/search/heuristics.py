@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import geometric_mean
 
 from ratchet.memory.records import Experiment, Verdict
-from ratchet.tools.profile.floor import AT_FLOOR, MAX_SHARE_OF_FLOOR
+from ratchet.tools.profile.floor import is_near_floor
 
 CORRECT_BUT_REJECTED = ("not_faster", "inconclusive", "regression")
 MAX_NEAR_MISSES = 6
@@ -168,7 +168,6 @@ def share_of_roofline(
     if not rooflines_us or (cpu_bytes and min(cpu_bytes) < MIN_CPU_BYTES):
         return None
     shares = [(roofline_us or 0) / (1e6 * time) for roofline_us, time in zip(rooflines_us, seconds, strict=True)]
-    each_is_near = all(1 / AT_FLOOR <= share <= MAX_SHARE_OF_FLOOR for share in shares)
-    if each_is_near and geometric_mean(shares) >= MIN_ROOFLINE_SHARE:
+    if all(map(is_near_floor, shares)) and geometric_mean(shares) >= MIN_ROOFLINE_SHARE:
         return min(shares)
     return None

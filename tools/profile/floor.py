@@ -47,6 +47,11 @@ class Floor(Record):
         return self.microseconds > MAX_SHARE_OF_FLOOR * 1e6 * seconds
 
 
+def is_near_floor(share: float) -> bool:
+    """Tells whether a call has about reached its floor, without beating it. `share` is the floor over the time."""
+    return 1 / AT_FLOOR <= share <= MAX_SHARE_OF_FLOOR
+
+
 def by_possible_gain(seconds: Sequence[float], weights: Sequence[float], floors: Sequence[Floor]) -> list[int]:
     """Returns the shapes' indices, starting with the one that would add most to the speedup by reaching its floor.
 

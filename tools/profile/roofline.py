@@ -9,7 +9,7 @@ from ratchet.tools.common.analysis import OUTSIDE_OPERATORS, Analysis, Kernel, M
 
 from .aim import TimedKernel
 from .findings import LAUNCH_NS, SATURATED_PERCENT, MetricValue, finding, missing, too_little
-from .floor import AT_FLOOR, MAX_SHARE_OF_FLOOR, Floor
+from .floor import AT_FLOOR, MAX_SHARE_OF_FLOOR, Floor, is_near_floor
 from .kernels import NEGLIGIBLE_PERCENT, describe_kernels
 
 MATRIX_PRODUCT = re.compile(r"gemm|Cijk_|nvjet|cutlass|aten::(\w*mm|\w*conv\w*)\b", re.IGNORECASE)
@@ -179,7 +179,7 @@ def _diagnose(roofline: RooflineMetrics, notable: list[Kernel]) -> Diagnosis:
     shares = [kernel.percent or 0 for kernel in notable]
 
     floor = roofline.floor
-    if floor and floor.microseconds / MAX_SHARE_OF_FLOOR <= roofline.microseconds <= AT_FLOOR * floor.microseconds:
+    if floor and is_near_floor(floor.microseconds / roofline.microseconds):
         summary = f"The call is at its floor by {floor.cause}, to within {AT_FLOOR - 1:.0%}."
         return finding(LIMITERS_AT_FLOOR[floor.cause], summary, *evidence).amended(next_experiment=FLOOR_EXPERIMENT)
 
