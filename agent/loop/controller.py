@@ -222,8 +222,9 @@ class Controller:
         # Hardware counters keep the device for long, so they wait until an attempt on this incumbent has failed.
         is_stuck = bool(run.experiments) and not run.experiments[-1].verdict.accepted
         diagnosis = diagnose(self._evaluator, incumbent, incumbent.commit, quick=bool(submitted) or not is_stuck)
-        brief = redact(self._briefs.write(run, incumbent, diagnosis, start))
-        if not submitted:  # else the folder keeps what the proposer was really told
+        brief = ""  # a submitted draft needs none, and its folder keeps what the proposer was really told
+        if not submitted:
+            brief = redact(self._briefs.write(run, incumbent, diagnosis, start))
             self._folder.begin_iteration(number, brief=brief, profile=redact(str(diagnosis)))
 
         context = ToolContext(
