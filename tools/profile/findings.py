@@ -15,7 +15,8 @@ LAUNCH_NS = 5000.0
 
 EXPERIMENTS: dict[Limiter, str] = {
     "memory_bandwidth": "Move fewer bytes: read each input once, keep intermediates on chip, fuse passes. "
-    "If the time does not fall with the bytes, bandwidth is not the limit.",
+    "If each byte moves only once already, keep more loads in flight, and reread less through L2. "
+    "If the time does not fall, bandwidth is not the limit.",
     "memory_access_pattern": "Make neighbouring threads touch neighbouring addresses: swap the loop or index order, "
     "or transpose through LDS (shared memory). The L2 traffic should fall; if the time stays, this is refuted.",
     "memory_latency": "Put more bytes in flight: 16-byte loads, several elements a thread, all loads before their "
@@ -41,6 +42,7 @@ EXPERIMENTS: dict[Limiter, str] = {
     "underfilled": "Launch more workgroups: smaller blocks, or a reduction split across workgroups. "
     "If twice the work takes about the same time, the device was under-filled.",
     "launch_overhead": "Launch less: fuse kernels or batch their work, and cut the host's work for each call. "
+    "If one launch is all that is left, give it fewer blocks, dependent loads and barriers. "
     "If twice the work takes about the same time, this is confirmed.",
 }
 

@@ -28,15 +28,20 @@ class Floor(Record):
     """The time of a call that launches one kernel, which does next to nothing."""
 
     @property
+    def has_tiny_copy(self) -> bool:
+        """Whether `memory_us` is mostly a launch and its latency. It is then no limit, as a leaner kernel beats it."""
+        return self.memory_us < LAUNCH_BOUND * self.launch_us
+
+    @property
     def microseconds(self) -> float:
-        return max(self.memory_us, self.arithmetic_us, self.launch_us)
+        return max(self.arithmetic_us, self.launch_us if self.has_tiny_copy else self.memory_us)
 
     @property
     def cause(self) -> str:
         """What sets the floor: `arithmetic`, `bytes` or `launch`."""
         if self.arithmetic_us == self.microseconds:
             return "arithmetic"
-        return "launch" if self.memory_us < LAUNCH_BOUND * self.launch_us else "bytes"
+        return "launch" if self.launch_us == self.microseconds else "bytes"
 
     def times_over(self, seconds: float) -> float:
         """Returns how many times longer than the floor a call of so many seconds is."""

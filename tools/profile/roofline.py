@@ -18,12 +18,15 @@ OUTSIDE_DOMINATES_PERCENT = 80  # with this much time outside its operators, non
 LONG_KERNEL_NS = 2 * LAUNCH_NS  # the profiler's own overhead can take a tiny operator past a launch's time
 IDLE_GPU_PERCENT = 40  # well under half, since torch.profiler's caches are warm and the judge's may be cold
 CACHED_PERCENT = 110  # of main memory's bandwidth, which only a cache can exceed
+IMPOSSIBLE_PERCENT = 200  # of that bandwidth
 TINY_ARITHMETIC_PERCENT = 5
 LIMITERS_AT_FLOOR: dict[str, Limiter] = {
     "arithmetic": "compute",
     "bytes": "memory_bandwidth",
     "launch": "launch_overhead",
 }
+LAUNCHES = "Kernels or operators in a call"
+LAUNCHES_SOURCE = "torch.profiler; its times are with warm caches, and include its overhead and waits inside a kernel"
 WRONG_FLOOR = (
     "The call beats this shape's floor, so the floor is wrong: it counts work that the call does not need, or torch's "
     "own kernels are slow here. Do not take it as a limit."
@@ -102,9 +105,7 @@ def analyse(
         rate=rate,
         peak=peak,
         percent_of_peak=MetricValue("Share of the bandwidth", percent_of_peak, "%", "the two rates"),
-        launches=MetricValue(
-            "Kernels or operators in a call", launches, "", "torch.profiler, whose overhead is in their times"
-        ),
+        launches=MetricValue(LAUNCHES, launches, "", LAUNCHES_SOURCE),
         arithmetic_percent=arithmetic_percent,
         busy_percent=busy_percent,
         floor=floor,
@@ -134,7 +135,10 @@ def is_at_floor(diagnosis: Diagnosis) -> bool:
 
 
 def _floor_values(floor: Floor) -> list[MetricValue]:
-    values = [MetricValue("Floor by bytes", floor.memory_us, "us", "torch moving as many, with its call; good to 5%")]
+    values = []
+    if not floor.has_tiny_copy:
+        source = "torch moving as many, with its call; good to 5%"
+        values.append(MetricValue("Floor by bytes", floor.memory_us, "us", source))
     if floor.flops:
         source = (
             f"{floor.flops:.3g} FLOPs in the task's own algebra, with one tap for a convolution, "
@@ -170,6 +174,19 @@ def _long_kernels_dominate(notable: list[Kernel]) -> bool:
     return sum(kernel.percent or 0 for kernel in long_kernels) >= MAJORITY_PERCENT
 
 
+def _passes_fill_bandwidth(passes: float, roofline: RooflineMetrics) -> bool:
+    """Tells whether so many passes over the call's data would explain its time.
+
+    If they would take far longer than the call does, its kernels each see only a part of the data, as a network's
+    layers do. In a task with products, those may then be the limit just as well.
+    """
+    percent = passes * roofline.percent_of_peak
+    arithmetic = roofline.arithmetic_percent
+    if arithmetic > roofline.percent_of_peak or (arithmetic.known and percent > IMPOSSIBLE_PERCENT):
+        return False
+    return percent >= SATURATED_PERCENT
+
+
 def _diagnose(roofline: RooflineMetrics, notable: list[Kernel]) -> Diagnosis:
     """Applies the rules in order. The first that holds decides."""
     evidence = roofline.all()
@@ -202,7 +219,7 @@ def _diagnose(roofline: RooflineMetrics, notable: list[Kernel]) -> Diagnosis:
             summary = "The matrix products are so small that launches and latency take the time, not their arithmetic."
             return finding("launch_overhead", summary, *evidence)
         return finding("compute", "A matrix product takes most of the time, far below the bandwidth.", *evidence)
-    if sum(shares) >= MAJORITY_PERCENT and passes * percent >= SATURATED_PERCENT and not arithmetic > percent:
+    if sum(shares) >= MAJORITY_PERCENT and _passes_fill_bandwidth(passes, roofline):
         summary = (
             f"One pass over the data needs {percent:.0f}% of the memory's bandwidth. "
             f"If each of the {passes:g} main kernels or operators makes one, they fill it."

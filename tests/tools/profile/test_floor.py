@@ -9,9 +9,9 @@ def floor(memory_us=0.0, arithmetic_us=0.0):
 
 @pytest.mark.parametrize(
     ("limits", "cause", "microseconds"),
-    [((30, 207), "arithmetic", 207), ((30, 2), "bytes", 30), ((1.5, 0), "launch", 1.5), ((0.5, 0), "launch", 1)],
+    [((30, 207), "arithmetic", 207), ((30, 2), "bytes", 30), ((1.5, 0), "launch", 1), ((0.5, 0), "launch", 1)],
 )
-def test_the_longest_limit_is_the_floor(limits, cause, microseconds):
+def test_the_longest_limit_is_the_floor_unless_it_is_a_tiny_copy(limits, cause, microseconds):
     assert (floor(*limits).cause, floor(*limits).microseconds) == (cause, microseconds)
 
 

@@ -85,6 +85,19 @@ def test_a_short_kernel_at_its_floor_is_not_told_to_launch_less(microseconds, li
     assert (diagnosis.limiter, roofline.is_at_floor(diagnosis)) == (limiter, at_floor)
 
 
+def test_a_kernel_as_fast_as_a_tiny_copy_is_not_at_its_floor():
+    floor = Floor(bytes_moved=13_000, flops=0, memory_us=1.5, arithmetic_us=0, launch_us=0.87)
+    diagnosis = analyse([("sort_tokens", 1, 1.52)], bandwidth=3e12, floor=floor).diagnosis
+    assert diagnosis.limiter == "launch_overhead" and not roofline.is_at_floor(diagnosis)
+    assert "Floor by bytes" not in str(diagnosis) and not floor.is_beaten_by(1.26e-6)
+
+
+@pytest.mark.parametrize(("launches", "limiter"), [(4, "memory_bandwidth"), (18, "unknown")])
+def test_a_network_of_many_layers_is_not_taken_for_many_passes_over_its_weights(launches, limiter):
+    floor = Floor(bytes_moved=56 * 10**7, flops=4e10, memory_us=187, arithmetic_us=41, launch_us=0.87)
+    assert analyse([("layer", launches, 800)], bandwidth=3e12, floor=floor).diagnosis.limiter == limiter
+
+
 @pytest.mark.parametrize(("arithmetic_us", "limiter"), [(0.02, "launch_overhead"), (3, "compute")])
 def test_a_short_product_is_bound_by_arithmetic_only_if_it_has_some(arithmetic_us, limiter):
     floor = Floor(bytes_moved=6 * 10**5, flops=2e7, memory_us=1.6, arithmetic_us=arithmetic_us, launch_us=0.8)
