@@ -74,4 +74,6 @@ def are_related(name: str, other: str) -> bool:
 
 
 def _families(name: str) -> set[Kind]:
-    return {FAMILIES.get(kind, kind) for kind in kinds_of(name)}
+    """Returns a name's families. An activation counts only on its own, since one follows almost any operator."""
+    families = {FAMILIES.get(kind, kind) for kind in kinds_of(name)}
+    return families - {"elementwise"} or families

@@ -17,6 +17,7 @@ from ratchet.prompts.notes import hardware_notes, technique_notes
 from ratchet.tools.common.incumbent import Incumbent
 from ratchet.tools.common.text import printable
 from ratchet.tools.evaluator.interface import Evaluator
+from ratchet.tools.profile.roofline import is_one_launch
 from ratchet.tools.source.repository import Repository
 from ratchet.tools.target.visible import without_hidden_shapes
 
@@ -51,6 +52,9 @@ class BriefWriter:
         recalled = experiments_for_brief(self.history, info.workload, start.direction or limiter, run.experiments)
         stalled = heuristics.stalled_for(run.experiments)
         original_files = self.repository.editable(self.repository.original)
+        techniques = technique_notes(
+            self.notes, info.workload, diagnosis.limiter, original_files, is_one_launch=is_one_launch(diagnosis)
+        )
         brief = render(
             "brief",
             number=run.iterations + 1,
@@ -67,7 +71,7 @@ class BriefWriter:
             shapes=[describe_shape(shape) for shape in info.shapes],
             diagnosis=diagnosis,
             notes=hardware_notes(info.hardware.arch, info.hardware.device, diagnosis.limiter),
-            techniques=technique_notes(self.notes, info.workload, diagnosis.limiter, original_files),
+            techniques=techniques,
             can_search_notes="search_notes" not in self.settings.without,
             task=without_hidden_shapes(target.task_source),
             source=choose_source(self.repository, self.evaluator, incumbent.commit),

@@ -52,14 +52,17 @@ class Situation:
         return self.limiter == "unknown" and bool(header.operators)
 
 
-def describe_situation(workload: Workload, limiter: Limiter, source: str) -> Situation:
-    """Works out a kernel's tags. `source` is its editable code, which counts where the operator's name says little."""
+def describe_situation(workload: Workload, limiter: Limiter, source: str, *, is_one_launch: bool = False) -> Situation:
+    """Works out a kernel's tags. `source` is its editable code, which counts where the operator's name says little.
+
+    A call that `is_one_launch` has nothing to fuse.
+    """
     kinds = kinds_of(workload.operator)
     is_eager = workload.languages == ["pytorch"] and "flydsl" not in source
     if is_eager or not kinds:
         for function in set(TORCH_CALL.findall(source)):
             kinds |= kinds_of(function)
-    if is_eager:
+    if is_eager and not is_one_launch:
         kinds.add("fusion")
     dtype_families = {dtype.partition("_")[0] for dtype in workload.dtypes}  # float8 covers float8_e4m3fn
     return Situation(

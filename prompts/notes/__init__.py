@@ -23,10 +23,13 @@ def hardware_notes(arch: str, device: str, limiter: str) -> str:
     return render(f"notes/{family}", limiter=limiter) if family else ""
 
 
-def technique_notes(library: Library, workload: Workload, limiter: Limiter, files: Mapping[str, str]) -> str:
+def technique_notes(
+    library: Library, workload: Workload, limiter: Limiter, files: Mapping[str, str], *, is_one_launch: bool = False
+) -> str:
     """Returns the notes for a brief. `files` has the text of each of the target's editable files."""
     source = "\n".join(files.values())
-    return reading_as_text(library.choose(describe_situation(workload, limiter, source)))
+    situation = describe_situation(workload, limiter, source, is_one_launch=is_one_launch)
+    return reading_as_text(library.choose(situation))
 
 
 def load_library(warn: Callable[[str], None]) -> Library:

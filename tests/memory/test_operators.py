@@ -24,4 +24,5 @@ def test_a_name_gives_the_kinds_of_operator(name, kinds):
 
 def test_operators_are_related_by_family_or_by_name():
     assert are_related("pa_decode", "flash_attention") and are_related("nbody", "nbody_forces")
+    assert are_related("silu_and_mul", "gelu") and not are_related("Conv3d_Tanh", "Matmul_Divide_GELU")
     assert not are_related("moe_sort", "flash_attention") and not are_related("fused_fft", "fused_rope")

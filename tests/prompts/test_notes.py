@@ -34,6 +34,13 @@ def shown(library, operator, language, arch, limiter, source=""):
     return [note.name for note in reading.shown]
 
 
+def test_a_call_of_one_launch_gets_no_note_on_fusing(library):
+    gemm = workload("gemm_n6144_k4096", "pytorch", "sm_90")
+    texts = [technique_notes(library, gemm, "memory_bandwidth", {}, is_one_launch=one) for one in (False, True)]
+    assert "(fuse-eager-chains)" in texts[0] and "fuse-eager-chains" not in texts[1]
+    assert "(matrix-times-vector)" in texts[1]
+
+
 def test_the_facts_follow_the_device():
     assert "32 banks" in hardware_notes("gfx942", "cuda", "compute")
     assert "64 banks" in hardware_notes("gfx950", "cuda", "compute")

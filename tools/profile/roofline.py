@@ -134,6 +134,11 @@ def is_at_floor(diagnosis: Diagnosis) -> bool:
     return diagnosis.next_experiment == FLOOR_EXPERIMENT
 
 
+def is_one_launch(diagnosis: Diagnosis) -> bool:
+    """Tells whether `analyse` found that the call is a single kernel or operator."""
+    return any(evidence.name == LAUNCHES and evidence.value == 1 for evidence in diagnosis.evidence)
+
+
 def _floor_values(floor: Floor) -> list[MetricValue]:
     values = []
     if not floor.has_tiny_copy:

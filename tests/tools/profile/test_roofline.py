@@ -85,6 +85,11 @@ def test_a_short_kernel_at_its_floor_is_not_told_to_launch_less(microseconds, li
     assert (diagnosis.limiter, roofline.is_at_floor(diagnosis)) == (limiter, at_floor)
 
 
+@pytest.mark.parametrize("launches", [1, 2])
+def test_a_diagnosis_tells_whether_the_call_is_one_launch(launches):
+    assert roofline.is_one_launch(analyse([("gemm", launches, 120)]).diagnosis) == (launches == 1)
+
+
 def test_a_kernel_as_fast_as_a_tiny_copy_is_not_at_its_floor():
     floor = Floor(bytes_moved=13_000, flops=0, memory_us=1.5, arithmetic_us=0, launch_us=0.87)
     diagnosis = analyse([("sort_tokens", 1, 1.52)], bandwidth=3e12, floor=floor).diagnosis
