@@ -20,6 +20,7 @@ from ratchet.tools.toolbox.tool import Arguments, Tool
 
 from .budget import Budget
 from .main_thread import MainThread
+from .remaining import duration
 from .repair import RepairTarget
 from .starting_point import StartingPoint
 from .submitted import SubmittedDraft
@@ -162,21 +163,23 @@ class Iteration:
         given = arguments.model_dump(exclude_unset=True)
         self.recording.append((tool.name, given))
 
+        started = time.monotonic()
         answer = tool.call(self.context, arguments)
+        budget_notice = self._budget_notice(tool, time.monotonic() - started)
         if tool.edits_by_measuring:
             # A replay's search may end elsewhere, but its later edits must build on this one's result.
             self.recording.append(self._draft_as_call())
 
-        answer = redact("\n".join(filter(None, [notice, answer, self._budget_notice(tool)])))
+        answer = redact("\n".join(filter(None, [notice, answer, budget_notice])))
         self.transcript.add(tool=tool.name, arguments=given, result=answer)
         return answer
 
-    def _budget_notice(self, tool: Tool) -> str:
-        """Says what is left of the budget after a tool that takes time, and after any tool once that is little."""
+    def _budget_notice(self, tool: Tool, seconds: float) -> str:
+        """Says what a tool that measures took, and what is left of the budget. Any tool does so once that is little."""
         left = self.budget.remaining()
         if self.ended or not left.amounts or not (tool.measures or left.is_short):
             return ""
-        return render("budget_left", left=left)
+        return render("budget_left", left=left, took=duration(seconds) if tool.measures else "")
 
     def _draft_as_call(self) -> tuple[str, dict[str, Any]]:
         """Returns a tool call that makes the present draft, whatever came before it."""

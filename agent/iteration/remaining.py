@@ -1,4 +1,4 @@
-"""What is left of a run's budget, in the words that a proposer is told."""
+"""What is left of a run's budget and how fast it goes, in the words that a proposer is told."""
 
 from dataclasses import dataclass
 
@@ -18,6 +18,15 @@ class Remaining:
     """One for each limit that the run has, such as `12 min of 60 min`."""
     is_short: bool
     """Whether a limit is so near that the draft should soon be submitted."""
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How long an iteration took, in seconds."""
+
+    proposing: float
+    """From the brief to the submission."""
+    judging: float
 
 
 def remaining(settings: Settings, seconds: float, usage: Usage, costliest_request: Usage) -> Remaining:

@@ -169,8 +169,9 @@ class ModelProposer(Proposer):
                 has_new_refusal = iteration.context.refused is not refusal_before
                 result = _run_call(iteration, call["function"], has_new_refusal=has_new_refusal)
                 calls_left = self._max_calls - iteration.calls
-                if calls_left <= WARN_AT_CALLS_LEFT:
-                    result += "\n" + render("few_calls_left", left=calls_left)
+                are_few = calls_left <= WARN_AT_CALLS_LEFT
+                if are_few or call is reply["tool_calls"][-1]:
+                    result += "\n" + render("calls_left", left=calls_left, are_few=are_few)
             results.append({"role": "tool", "tool_call_id": call["id"], "content": result})
         return results
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ratchet.agent.iteration.budget import Budget
-from ratchet.agent.iteration.remaining import duration
+from ratchet.agent.iteration.remaining import Pace, duration
 from ratchet.agent.iteration.starting_point import StartingPoint
 from ratchet.agent.state.run import Run
 from ratchet.agent.state.settings import Settings
@@ -40,7 +40,9 @@ class BriefWriter:
     settings: Settings
     """It has the engineer's `hint`, and in `without` the tools that are switched off."""
 
-    def write(self, run: Run, incumbent: Incumbent, diagnosis: Diagnosis, start: StartingPoint) -> str:
+    def write(
+        self, run: Run, incumbent: Incumbent, diagnosis: Diagnosis, start: StartingPoint, last_pace: Pace | None
+    ) -> str:
         """Returns the brief for a run's next iteration. One that needs no proposer gets only a short note."""
         info = self.evaluator.info
         target = self.repository.target
@@ -60,7 +62,8 @@ class BriefWriter:
             number=run.iterations + 1,
             total=run.planned_iterations,
             left=self.budget.remaining().amounts,
-            pace=duration(run.seconds / run.iterations) if run.iterations else "",
+            pace=last_pace,
+            duration=duration,
             hint=self.settings.hint,
             plan=run.plan,
             designs=heuristics.opening_designs(run.planned_iterations),

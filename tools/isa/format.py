@@ -1,6 +1,7 @@
 """Describes and compares compiled kernels in short text, for the model and the reviewer."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 from .findings import AnyKernel, by_suspicion, caveats, describe_occupancy, describe_places, findings, metrics
@@ -11,6 +12,7 @@ SHOWN_KERNELS = 4
 NAMED_KERNELS = 8
 SHOWN_INSTRUCTIONS = 120
 NAME_CHARACTERS = 160
+VERSION_NUMBER = re.compile(r" #\d+$")  # it follows the order of compiling, which a patch can change
 BRANCH_TARGET = re.compile(r"(\.LBB|\.L_x_|\$L__BB).*")
 
 
@@ -26,17 +28,14 @@ def compare(before: Sequence[AnyKernel], after: Sequence[AnyKernel], *, describe
     """Describes what changed between two versions of a target's kernels.
 
     Kernels are matched by name. If as many went as came, as after a change of signature, those are paired in order.
+    Where several versions of one function changed, nothing tells which became which, so they count as gone and new.
     Without `describe_new`, a new kernel is only named.
     """
-    old_by_name = {kernel.name: kernel for kernel in before}
-    new_by_name = {kernel.name: kernel for kernel in after}
-    pairs = [(old_by_name[name], kernel) for name, kernel in new_by_name.items() if name in old_by_name]
-    gone = [kernel for kernel in before if kernel.name not in new_by_name]
-    added = [kernel for kernel in after if kernel.name not in old_by_name]
-    if len(gone) == len(added):
-        pairs += zip(gone, added, strict=True)
-        gone = []
-        added = []
+    gone = [old for old in before if not any(_is_same(old, new) for new in after)]
+    added = [new for new in after if not any(_is_same(old, new) for old in before)]
+    pairs = _pair_up(gone, added)
+    gone = [kernel for kernel in gone if not any(kernel is old for old, _ in pairs)]
+    added = [kernel for kernel in added if not any(kernel is new for _, new in pairs)]
 
     parts = [_describe_change(old, new) for old, new in pairs if _differ(old, new)]
     describe_added = _describe_kernel if describe_new else _short_name
@@ -60,6 +59,33 @@ def excerpt(kernel: AnyKernel, start: int, *, ptx: bool = False) -> str:
     rest = code[SHOWN_INSTRUCTIONS:]
     lines.append(f"{len(rest)} more follow, from line {rest[0].line}." if rest else "The kernel ends here.")
     return "\n".join(lines)
+
+
+def _pair_up(gone: list[AnyKernel], added: list[AnyKernel]) -> list[tuple[AnyKernel, AnyKernel]]:
+    """Returns the pairs of an old kernel and the new one that it became."""
+    old_by_function = _by_function(gone)
+    new_by_function = _by_function(added)
+    groups = [(old_by_function[name], kernels) for name, kernels in new_by_function.items() if name in old_by_function]
+    only_old = [kernels for name, kernels in old_by_function.items() if name not in new_by_function]
+    only_new = [kernels for name, kernels in new_by_function.items() if name not in old_by_function]
+    if len(only_old) == len(only_new):
+        groups += zip(only_old, only_new, strict=True)
+    return [(old[0], new[0]) for old, new in groups if len(old) == len(new) == 1]
+
+
+def _by_function(kernels: list[AnyKernel]) -> dict[str, list[AnyKernel]]:
+    groups = defaultdict(list)
+    for kernel in kernels:
+        groups[_function(kernel)].append(kernel)
+    return groups
+
+
+def _function(kernel: AnyKernel) -> str:
+    return VERSION_NUMBER.sub("", kernel.name)
+
+
+def _is_same(before: AnyKernel, after: AnyKernel) -> bool:
+    return _function(before) == _function(after) and not _differ(before, after)
 
 
 def _describe_kernel(kernel: AnyKernel) -> str:

@@ -41,7 +41,7 @@ class ApplyPatch(Arguments):
 
 def apply_patch(context: ToolContext, arguments: ApplyPatch) -> str:
     """Edits the draft, in one of three forms: `patch`; `path`, `old` and `new`; or `path` and `content`. Edits add up.
-    A refused edit changes nothing."""
+    Each uses a tool call, so put several changes in one `patch`. A refused edit changes nothing."""
     repository = context.repository
     path = arguments.path or ""
     draft = context.base.commit if arguments.reset else context.draft

@@ -1,6 +1,7 @@
 """Tests what a proposer is told: hints, plans, the budget, and where to search."""
 
 import re
+import time
 
 import pytest
 
@@ -76,6 +77,24 @@ def test_the_brief_says_what_is_left_and_tools_do_once_it_is_little(optimise):  
     assert "Left" not in answers[0] and "700 of 1,000 tokens. Submit soon" in answers[1]
 
 
+def test_the_pace_is_that_of_the_last_iteration_and_its_verdict(optimise, monkeypatch):  # noqa: F811
+    real_clock, real_judge, skipped = time.monotonic, FakeEvaluator.judge, []
+    monkeypatch.setattr(time, "monotonic", lambda: real_clock() + sum(skipped))
+
+    def think(iteration):
+        skipped.append(300)
+        submitting("= 8", "= 4")(iteration)
+
+    def judge(*arguments):
+        skipped.append(180)
+        return real_judge(*arguments)
+
+    monkeypatch.setattr(FakeEvaluator, "judge", judge)
+    run = optimise(think, submitting("= 4", "= 2"))
+    assert "The last iteration took" not in brief(run.run_dir, 1)
+    assert "The last iteration took 5 min, and its verdict another 3 min." in brief(run.run_dir, 2)
+
+
 @pytest.mark.parametrize(("hours", "seconds", "is_short"), [(0.5, 1400, False), (0.5, 1500, True), (8, 27_000, False)])
 def test_time_is_short_only_near_its_end(hours, seconds, is_short):
     assert remaining(Settings(max_hours=hours), seconds, Usage(), Usage()).is_short == is_short
@@ -145,7 +164,7 @@ def test_the_brief_says_if_searching_the_notes_is_futile(optimise, without):  # 
 
 
 @pytest.mark.parametrize(
-    ("limits", "ending"), [({"max_hours": 2}, "[Left: 120 min of 120 min.]"), ({}, "then submit.")]
+    ("limits", "ending"), [({"max_hours": 2}, " s. Left: 120 min of 120 min.]"), ({}, "then submit.")]
 )
 def test_a_measurement_says_what_is_left_if_the_run_has_a_limit(optimise, limits, ending):  # noqa: F811
     answers = []

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -117,6 +118,17 @@ def test_other_files_are_left_to_other_readers(analyse):
     assert analyse("v_x = 1\nv_y = 2\n") is None
     assert analyse("main:\n\tmovl $0, %eax\n\tret\n") is None
     assert analyse(f"We saw\n\n    {SHUFFLE}\n\nin the loop,\nand removed it.\n") is None
+
+
+def test_versions_of_one_function_are_compared_only_where_the_pair_is_certain():
+    def versions(*scratches):
+        kernels = [parse_listing(listing(WIDE, scratch=scratch), "a")[0] for scratch in scratches]
+        return [replace(kernel, name=f"conv #{number}") for number, kernel in enumerate(kernels, 1)]
+
+    assert compare(versions(16, 32), versions(32, 16)) == "The instructions are the same."
+    assert compare(versions(16, 32), versions(32, 64)) == "conv #2\n  Scratch: 16 -> 64"
+    both_changed = compare(versions(16, 32), versions(48, 64), describe_new=False)
+    assert both_changed.splitlines() == ["New: conv #1", "New: conv #2", "Gone: conv #1", "Gone: conv #2"]
 
 
 def test_a_difference_follows_a_renamed_kernel_and_names_what_got_worse():

@@ -22,7 +22,7 @@ def metrics(kernel: NvidiaKernel) -> list[Metric]:
     """Lists the resources that a kernel uses, and counts of its instructions."""
     rows: list[tuple[str, int | None, str]] = [
         ("Registers", kernel.registers, ""),
-        ("Shared memory", kernel.shared, "bytes"),
+        ("Static shared memory" if kernel.has_unknown_shared else "Shared memory", kernel.shared, "bytes"),
         ("Stack", kernel.scratch, "bytes/thread"),
         ("Spill stores", kernel.spill_stores, "bytes"),
         ("Spill loads", kernel.spill_loads, "bytes"),
@@ -125,6 +125,8 @@ def _local_memory_findings(kernel: NvidiaKernel) -> Iterator[IsaFinding]:
 
 def _occupancy_findings(kernel: NvidiaKernel) -> Iterator[IsaFinding]:
     if kernel.blocks is None or kernel.blocks * kernel.warps_per_block > LOW_OCCUPANCY:
+        return
+    if kernel.has_unknown_shared and kernel.blocks:  # the launch's shared memory may be the real limit
         return
     one_more = kernel.blocks + 1
     consequence = "which limits occupancy" if kernel.blocks else "so no block fits on an SM"
