@@ -240,3 +240,17 @@ def test_the_tuner_is_stopped_and_resumed_without_litellm_or_chromadb(command, t
     assert [call["tool"] for call in recording] == ["tune", "apply_patch", "submit"]
     assert "+#define TILE_N 256" in recording[1]["arguments"]["patch"]
     assert "keywords only" in done.stderr and "\x1b" not in done.stderr
+
+
+def test_the_model_is_told_its_calls_and_its_draft_is_judged_once_they_run_out(
+    command, shared_pool, make_target, server, model
+):
+    target = commit_all(make_target(QUICK))
+    read = ("read_kernel", {"path": "kernel.py"})
+    server.script += [calls(read, read), calls(read), calls(edit("* 2", "* 3"), *[read] * 5)]
+    _, result = command("run", target, *model, "--iterations", 1, "--max-calls", 8)
+
+    answers = [message["content"] for message in server.requests[2]["messages"] if message["role"] == "tool"]
+    assert "left" not in answers[0] and answers[1].endswith("[6 tool calls left.]")
+    assert "[5 tool calls left. Submit soon" in answers[2]
+    assert verdicts(result) == ["incorrect"]

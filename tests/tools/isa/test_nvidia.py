@@ -155,3 +155,10 @@ def test_triton_compiles_what_the_call_launches(compile_patched):
     assert (figures["Block size"], figures["Shared memory"], figures["Spill stores"]) == (128, 32768, 0)
     assert figures["Registers"] > 32 and figures["HGMMA.64x64x16.F32"] and figures["Asynchronous copies"]
     assert "Shared memory: 16384 -> 32768" in printed["difference"]
+
+
+def test_no_resource_is_blamed_while_the_launchs_shared_memory_is_unknown():
+    kernel = replace(SCALE, registers=168, threads=384)
+    assert "one more block fits" in describe([kernel])
+    summary = describe([replace(kernel, has_unknown_shared=True)])
+    assert "one more block fits" not in summary and "Static shared memory 0" in summary
