@@ -37,7 +37,7 @@ def has_torch_times(run):
 def best_rivals(run, kinds=TORCH_KINDS):
     """Returns, for each shape, the least speedup over any rival, and that rival's name.
 
-    The original is a rival too. It is timed in smaller batches than PyTorch is, which leaves more of a launch exposed.
+    The original is a rival too, since it can be faster than the task's reference.
     """
     best = []
     for index, shape in enumerate(run.baselines):

@@ -17,6 +17,7 @@ from ratchet.prompts.notes import hardware_notes, technique_notes
 from ratchet.tools.common.incumbent import Incumbent
 from ratchet.tools.common.text import printable
 from ratchet.tools.evaluator.interface import Evaluator
+from ratchet.tools.judge.acceptance import LATENCY_FLOOR
 from ratchet.tools.profile.roofline import is_one_launch
 from ratchet.tools.source.repository import Repository
 from ratchet.tools.target.visible import without_hidden_shapes
@@ -71,6 +72,7 @@ class BriefWriter:
             config=target.config,
             info=info,
             incumbent=incumbent,
+            latency_floor=LATENCY_FLOOR,
             shapes=[describe_shape(shape) for shape in info.shapes],
             diagnosis=diagnosis,
             notes=hardware_notes(info.hardware.arch, info.hardware.device, diagnosis.limiter),

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,12 +31,23 @@ class WorkerPair:
 
 
 class BaselineTimer:
-    """Times baselines beside one incumbent. Absolute times drift, so each is measured as a ratio to the incumbent's."""
+    """Times baselines beside one incumbent. Absolute times drift, so each is measured as a ratio to the incumbent's.
 
-    def __init__(self, launcher: WorkerLauncher, plan: Plan, original: Worktree, incumbent: BuiltIncumbent) -> None:
+    Batches are sized by `original_seconds`, as in the final measurement, since longer ones flatter a short kernel.
+    """
+
+    def __init__(
+        self,
+        launcher: WorkerLauncher,
+        plan: Plan,
+        original: Worktree,
+        original_seconds: Sequence[float],
+        incumbent: BuiltIncumbent,
+    ) -> None:
         self.launcher = launcher
         self.plan = plan
         self._original = original
+        self._original_seconds = original_seconds
         self.shapes = range(len(plan.shapes))
         self._incumbent = incumbent
         self._incumbent_samples: list[list[float]] = [[] for _ in self.shapes]
@@ -83,7 +94,7 @@ class BaselineTimer:
 
     def _time_shape(self, pair: WorkerPair, shape: int) -> float:
         clock = self.plan.clock
-        calls, rounds = batch_size(self.plan, shape, self._incumbent.seconds[shape])
+        calls, rounds = batch_size(self.plan, shape, self._original_seconds[shape])
         incumbent = TimedSide(pair.incumbent, calls)
         baseline = TimedSide(pair.baseline, calls)
         sides = [incumbent, baseline]

@@ -54,15 +54,15 @@ class BaselineMeter:
         self._plan = prepared.plan
         self._harness = prepared.harness
         self._oracle = prepared.oracle
+        self._original_seconds = prepared.original.seconds
         self._configured = prepared.launcher.target.config.baselines
         self._floor_meter = FloorMeter(prepared.oracle)
         self._seed = new_seed()  # errors are compared on the same values
 
     def measure(self, incumbent: Incumbent, kinds: Collection[BaselineKind] | None) -> list[Baseline]:
         """Measures `kinds`, or else those that the target asks for."""
-        timer = BaselineTimer(
-            self._launcher, self._plan, self._harness.original_tree, self._harness.build_incumbent(incumbent)
-        )
+        built = self._harness.build_incumbent(incumbent)
+        timer = BaselineTimer(self._launcher, self._plan, self._harness.original_tree, self._original_seconds, built)
         if kinds is None:
             kinds = self._default_kinds(timer)
         if not kinds:

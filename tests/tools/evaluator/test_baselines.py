@@ -2,6 +2,8 @@ from unittest.mock import Mock
 
 import pytest
 
+from ratchet.tools.common.incumbent import Incumbent
+from ratchet.tools.evaluator import baseline_timer
 from ratchet.tools.evaluator.baselines import BaselineMeter
 from ratchet.tools.evaluator.interface import ProfileRequest
 from tests.support import FILES, TASK, write_files
@@ -53,6 +55,14 @@ def test_each_has_its_peak_memory_and_its_error(by_default):
     assert baseline.errors.keys() == baseline.peak_bytes.keys() == {"incumbent", "eager", "vendor"}
     assert 0 < baseline.errors["incumbent"] < 1e-6 < 1e-4 < baseline.errors["vendor"] < 1e-2
     assert baseline.peak_bytes["eager"] == pytest.approx(2 * 64 * 512 * 4, rel=0.01)  # the sine, and its double
+
+
+def test_batches_are_sized_by_the_original_however_fast_the_incumbent_is(evaluator, monkeypatch):
+    batch_size = Mock(wraps=baseline_timer.batch_size)
+    monkeypatch.setattr(baseline_timer, "batch_size", batch_size)
+    original = evaluator.info.original
+    evaluator.baselines(Incumbent(commit=original.commit, seconds=[1e-6, 1e-6]), ["eager"])
+    assert [call.args[2] for call in batch_size.call_args_list] == original.seconds
 
 
 def test_a_failure_is_a_note_and_tf32_is_only_for_a_gpu(evaluator):
