@@ -21,7 +21,7 @@ class Remaining:
 
 
 @dataclass(frozen=True)
-class Pace:
+class IterationTimes:
     """How long an iteration took, in seconds."""
 
     proposing: float

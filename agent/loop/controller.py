@@ -10,7 +10,7 @@ from ratchet.agent.iteration.budget import Budget
 from ratchet.agent.iteration.errors import BudgetExceeded, Exhausted, is_worth_retrying
 from ratchet.agent.iteration.iteration import Iteration
 from ratchet.agent.iteration.main_thread import MainThread
-from ratchet.agent.iteration.remaining import Pace
+from ratchet.agent.iteration.remaining import IterationTimes
 from ratchet.agent.iteration.repair import RepairTarget
 from ratchet.agent.iteration.submitted import take_submitted
 from ratchet.agent.iteration.transcript import Transcript
@@ -77,7 +77,7 @@ class Controller:
         self._tuner = Tuner(repository, evaluator, lambda: self._strategy.hints(self.incumbent()), view.progress)
         self._open = OpenIterations(journal.folder, journal.run)
         self._main_thread = MainThread()
-        self._last_pace: Pace | None = None
+        self._last_times: IterationTimes | None = None
 
     def incumbent(self) -> Incumbent:
         """Returns the run's last accepted commit, or the original."""
@@ -164,7 +164,7 @@ class Controller:
             verdict = self._judge(iteration)
             if iteration.proposer_seconds:
                 proposing = iteration.proposer_seconds + iteration.tool_seconds
-                self._last_pace = Pace(proposing, judging=time.monotonic() - started)
+                self._last_times = IterationTimes(proposing, judging=time.monotonic() - started)
             experiment = self._main_thread.call(self._record_unless_overtaken, iteration, verdict)
             if experiment:
                 return experiment
@@ -230,7 +230,7 @@ class Controller:
         diagnosis = diagnose(self._evaluator, incumbent, incumbent.commit, quick=bool(submitted) or not is_stuck)
         brief = ""  # a submitted draft needs none, and its folder keeps what the proposer was really told
         if not submitted:
-            brief = redact(self._briefs.write(run, incumbent, diagnosis, start, self._last_pace))
+            brief = redact(self._briefs.write(run, incumbent, diagnosis, start, self._last_times))
             self._folder.begin_iteration(number, brief=brief, profile=redact(str(diagnosis)))
 
         context = ToolContext(

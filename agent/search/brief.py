@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ratchet.agent.iteration.budget import Budget
-from ratchet.agent.iteration.remaining import Pace, duration
+from ratchet.agent.iteration.remaining import IterationTimes, duration
 from ratchet.agent.iteration.starting_point import StartingPoint
 from ratchet.agent.state.run import Run
 from ratchet.agent.state.settings import Settings
@@ -42,7 +42,12 @@ class BriefWriter:
     """It has the engineer's `hint`, and in `without` the tools that are switched off."""
 
     def write(
-        self, run: Run, incumbent: Incumbent, diagnosis: Diagnosis, start: StartingPoint, last_pace: Pace | None
+        self,
+        run: Run,
+        incumbent: Incumbent,
+        diagnosis: Diagnosis,
+        start: StartingPoint,
+        last_times: IterationTimes | None,
     ) -> str:
         """Returns the brief for a run's next iteration. One that needs no proposer gets only a short note."""
         info = self.evaluator.info
@@ -63,7 +68,7 @@ class BriefWriter:
             number=run.iterations + 1,
             total=run.planned_iterations,
             left=self.budget.remaining().amounts,
-            pace=last_pace,
+            last_times=last_times,
             duration=duration,
             hint=self.settings.hint,
             plan=run.plan,

@@ -123,7 +123,7 @@ def tune(context: ToolContext, arguments: Tune) -> str:
     """Searches integer constants in the draft, and leaves the fastest correct setting in it. Once no single setting is
     better, it tries picking knobs by shape. A knob is a name bound to an integer literal (`#define TILE 64`,
     `constexpr int N = 4`, `BLOCK = 64`, `num_warps=4`), or a launch option that a Triton kernel is not yet given.
-    Naming knobs and values saves trials. To compare versions of the code, branch on a knob such as `VARIANT = 0`."""
+    Naming knobs and values saves trials. To compare versions of the code, branch on a constant, and name it."""
     tuner = context.tuner
     found = tuner.knobs(context.draft, arguments.knobs or context.repository.target.config.knobs)
     missing = arguments.knobs.keys() - {knob.name for knob in found}
