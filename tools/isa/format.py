@@ -31,11 +31,10 @@ def compare(before: Sequence[AnyKernel], after: Sequence[AnyKernel], *, describe
     Where several versions of one function changed, nothing tells which became which, so they count as gone and new.
     Without `describe_new`, a new kernel is only named.
     """
-    gone = [old for old in before if not any(_is_same(old, new) for new in after)]
-    added = [new for new in after if not any(_is_same(old, new) for old in before)]
+    unchanged = [(old, new) for old in before for new in after if _is_same(old, new)]
+    gone, added = _unpaired(before, after, unchanged)
     pairs = _pair_up(gone, added)
-    gone = [kernel for kernel in gone if not any(kernel is old for old, _ in pairs)]
-    added = [kernel for kernel in added if not any(kernel is new for _, new in pairs)]
+    gone, added = _unpaired(gone, added, pairs)
 
     parts = [_describe_change(old, new) for old, new in pairs if _differ(old, new)]
     describe_added = _describe_kernel if describe_new else _short_name
@@ -59,6 +58,15 @@ def excerpt(kernel: AnyKernel, start: int, *, ptx: bool = False) -> str:
     rest = code[SHOWN_INSTRUCTIONS:]
     lines.append(f"{len(rest)} more follow, from line {rest[0].line}." if rest else "The kernel ends here.")
     return "\n".join(lines)
+
+
+def _unpaired(
+    before: Sequence[AnyKernel], after: Sequence[AnyKernel], pairs: list[tuple[AnyKernel, AnyKernel]]
+) -> tuple[list[AnyKernel], list[AnyKernel]]:
+    """Returns the old kernels and the new ones that are in none of the pairs."""
+    gone = [kernel for kernel in before if not any(kernel is old for old, _ in pairs)]
+    added = [kernel for kernel in after if not any(kernel is new for _, new in pairs)]
+    return gone, added
 
 
 def _pair_up(gone: list[AnyKernel], added: list[AnyKernel]) -> list[tuple[AnyKernel, AnyKernel]]:

@@ -41,7 +41,7 @@ class Floor(Record):
         """What sets the floor: `arithmetic`, `bytes` or `launch`."""
         if self.arithmetic_us == self.microseconds:
             return "arithmetic"
-        return "launch" if self.launch_us == self.microseconds else "bytes"
+        return "launch" if self.has_tiny_copy else "bytes"
 
     def times_over(self, seconds: float) -> float:
         """Returns how many times longer than the floor a call of so many seconds is."""
