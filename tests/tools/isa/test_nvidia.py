@@ -162,3 +162,4 @@ def test_no_resource_is_blamed_while_the_launchs_shared_memory_is_unknown():
     assert "one more block fits" in describe([kernel])
     summary = describe([replace(kernel, has_unknown_shared=True)])
     assert "one more block fits" not in summary and "Static shared memory 0" in summary
+    assert "Occupancy is at most 12 of 64 warps an SM." in summary and "limited by" not in summary

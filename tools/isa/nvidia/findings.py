@@ -63,6 +63,8 @@ def describe_occupancy(kernel: NvidiaKernel) -> str:
     if not kernel.block_limits:
         return ""
     most = MULTIPROCESSORS[kernel.arch].warps
+    if kernel.has_unknown_shared and kernel.blocks:  # the launch's shared memory may be the real limit
+        return f"Occupancy is at most {kernel.occupancy} of {most} warps an SM."
     if kernel.occupancy == most:
         return f"Occupancy is full, at {most} warps an SM."
     blocks = "1 block" if kernel.blocks == 1 else f"{kernel.blocks} blocks"
