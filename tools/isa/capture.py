@@ -107,10 +107,11 @@ def call_task(job: dict[str, Any], kernels: dict[str, Any]) -> None:
 
 
 def save_kernels(kernels: dict[str, Any], folder: Path) -> None:
-    """Writes each kernel's assembly and launch settings, in the layout of Triton's own cache."""
+    """Writes each kernel's assembly, GPU IR and launch settings, in the layout of Triton's own cache."""
     for number, kernel in enumerate(kernels.values()):
         launch = {name: getattr(kernel.metadata, name) for name in SETTINGS if hasattr(kernel.metadata, name)}
         (folder / f"{number:03}.json").write_text(json.dumps(launch))
+        (folder / f"{number:03}.ttgir").write_text(kernel.asm.get("ttgir", ""))
         if "ptx" in kernel.asm:
             (folder / f"{number:03}.ptx").write_text(kernel.asm["ptx"])
             (folder / f"{number:03}.cubin").write_bytes(kernel.asm["cubin"])

@@ -5,6 +5,7 @@ import re
 import shlex
 import tempfile
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -20,6 +21,7 @@ from ratchet.tools.source.repository import Repository
 from ratchet.tools.source.worktree import Worktree
 
 from .findings import AnyKernel
+from .layouts import read_conversions
 from .nvidia.toolchain import NvidiaToolchain
 from .reader import read_kernels
 from .toolchain import FIND_TRITON, HOW_TO_GET, UNKNOWN_ARCH, demangle, find_llvm, find_toolchains
@@ -192,7 +194,7 @@ class _TreeCompiler:
             self.result.problems.append(f"Only {MAX_PTX_FILES} of {len(files)} compiled kernels were read.")
         for file in files[:MAX_PTX_FILES]:
             try:
-                self.result.kernels.extend(self._nvidia_toolchain.read(file, ptxas_flags))
+                self._add_kernels(self._nvidia_toolchain.read(file, ptxas_flags), file)
             except (RatchetError, OSError) as error:
                 self.result.problems.append(self.workspace.without_paths(str(error)))
 
@@ -253,9 +255,13 @@ class _TreeCompiler:
         for listing in listings:
             try:
                 if not listing.is_symlink():  # the target's code could have linked it to any file
-                    self.result.kernels.extend(read_kernels(listing) or [])
+                    self._add_kernels(read_kernels(listing) or [], listing)
             except (RatchetError, OSError) as error:
                 self.result.problems.append(str(error))
+
+    def _add_kernels(self, kernels: Sequence[AnyKernel], listing: Path) -> None:
+        conversions = read_conversions(listing)
+        self.result.kernels.extend(replace(kernel, layout_conversions=conversions) for kernel in kernels)
 
     def _run(self, command: str, env: dict[str, str] | None = None) -> tuple[bool, str]:
         """Runs a shell command in the tree. Returns whether it succeeded, and its output."""

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from .findings import AnyKernel, by_suspicion, caveats, describe_occupancy, describe_places, findings, metrics
+from .layouts import describe_conversions
 from .nvidia.findings import describe_loops
 from .nvidia.kernel import NvidiaKernel
 
@@ -105,6 +106,7 @@ def _describe_kernel(kernel: AnyKernel) -> str:
         lines += [f"  {place}" for place in describe_places(finding.code)]
     if isinstance(kernel, NvidiaKernel):
         lines += describe_loops(kernel)
+    lines.append(describe_conversions(kernel.layout_conversions))
     lines += caveats(kernel)
     return "\n  ".join(line for line in lines if line)
 
@@ -123,6 +125,8 @@ def _describe_change(before: AnyKernel, after: AnyKernel) -> str:
     new_findings = {finding.limiter: finding.text for finding in findings(after)}
     lines += [f"No longer: {text}" for limiter, text in old_findings.items() if limiter not in new_findings]
     lines += [f"Now: {text}" for limiter, text in new_findings.items() if limiter not in old_findings]
+    if len(before.layout_conversions) != len(after.layout_conversions):
+        lines.append(f"Layout conversions: {len(before.layout_conversions)} -> {len(after.layout_conversions)}")
     if not lines:
         lines.append("Other instructions, with the same counts.")
     return "\n  ".join([_short_name(after), *lines])

@@ -68,6 +68,8 @@ class CompiledKernel:
     """The size of a workgroup."""
     stated_occupancy: int | None = None
     """The occupancy according to the compiler, which knows nothing of LDS that is asked for at launch."""
+    layout_conversions: list[str] = field(default_factory=list)
+    """Where Triton converts a tensor's layout."""
 
     def instructions_on(self, wanted: Unit) -> list[Instruction]:
         """Returns the instructions that one kind of unit executes, except for accesses to scratch."""

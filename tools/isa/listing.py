@@ -214,7 +214,7 @@ def _make_kernel(name: str, arch: str, function: _ListedFunction) -> CompiledKer
     elif total is None and vgprs is not None:
         padding = -vgprs % AGPR_ALIGNMENT if agprs else 0
         fields["registers"] = vgprs + padding + agprs
-    return CompiledKernel(name, arch, _attribute_library_code(function.code), **fields)
+    return CompiledKernel(name, arch, _attribute_library_code(function.code), layout_conversions=[], **fields)
 
 
 def _attribute_library_code(code: list[Instruction]) -> list[Instruction]:

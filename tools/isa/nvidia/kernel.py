@@ -62,6 +62,8 @@ class NvidiaKernel:
     """The size of a block, or the most that its launch bounds allow."""
     warnings: list[str] = field(default_factory=list)
     """What ptxas says may cost time."""
+    layout_conversions: list[str] = field(default_factory=list)
+    """Where Triton converts a tensor's layout."""
 
     def instructions(self, *opcodes: str) -> list[Instruction]:
         """Returns the SASS instructions with one of these opcodes, whatever their modifiers."""
