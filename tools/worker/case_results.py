@@ -1,5 +1,7 @@
 """Works out the correct results for one case, by running the original and the task's reference."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -112,7 +114,8 @@ class CaseResults:
     def _run_reference(self, arguments: Inputs) -> Values:
         """Returns the outputs of the task's `reference`, and any gradients, named as the original's are named."""
         self._task.seed_call(self.case)
-        returned = named_outputs(self._call_task("reference", *arguments))
+        with _without_cudnn() if self._reference == "fp64" else nullcontext():
+            returned = named_outputs(self._call_task("reference", *arguments))
         if returned and len(returned) != len(self.primary_names):
             raise Fault("task", f"reference returns {len(returned)} tensors, but run gives {len(self.primary_names)}")
         if returned and returned.keys() != set(self.primary_names):
@@ -199,6 +202,17 @@ class CaseResults:
             kind: FaultKind = "task" if is_reference else "incorrect"
             detail = describe_error(error) if is_reference or self.is_visible else type(error).__name__
             raise Fault(kind, f"the task's {function} raised:\n{detail}") from error
+
+
+@contextmanager
+def _without_cudnn() -> Iterator[None]:
+    """Makes torch use its own convolutions, which are matrix products. In fp64, cuDNN's can be far slower."""
+    was_enabled = torch.backends.cudnn.enabled
+    torch.backends.cudnn.enabled = False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = was_enabled
 
 
 def _fitted_to(expected: Tensor, original: Tensor) -> Tensor:
