@@ -16,7 +16,7 @@ from .origin import Origin
 KERNEL_NAME = "kernel.py"
 PROBLEM_NAME = "problem.py"
 TIMED_SHAPES = 4
-MAX_TIMED_BYTES = 4 << 30  # the judge needs about 20 times a call's bytes, and a GPU has 80 GB or more
+MAX_TIMED_BYTES = 2 << 30  # timing needs 20 to 30 times a call's bytes, and a GPU has 80 GB or more
 MAX_NAME_CHARACTERS = 100
 OWN_SHAPES_NOTE = "Your shapes replace the benchmark's workloads, which are neither timed nor checked."
 
