@@ -146,9 +146,10 @@ def _floor_values(floor: Floor) -> list[MetricValue]:
         values.append(MetricValue("Floor by bytes", floor.memory_us, "us", source))
     if floor.flops:
         source = (
-            f"{floor.flops:.3g} FLOPs in the task's own algebra, with one tap for a convolution, "
+            f"{floor.flops:.3g} FLOPs in the task's own algebra, "
             "at the matrix units' best rate, which on a GPU is for 16 bits or fewer; "
-            "TF32 takes twice as long, and fp32's precision at least three times"
+            "TF32 takes twice as long, and fp32's precision at least three times; "
+            "a convolution counts as one tap, so a direct 3x3 one takes nine times as long"
         )
         values.append(MetricValue("Floor by arithmetic", floor.arithmetic_us, "us", source))
     return [*values, MetricValue("Floor by launch", floor.launch_us, "us", "one empty kernel, by the judge's clock")]
