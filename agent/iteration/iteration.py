@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from ratchet.memory.diagnosis import Diagnosis
 from ratchet.memory.records import Usage
 from ratchet.prompts import render
+from ratchet.tools.common.errors import OutOfMemory
 from ratchet.tools.common.incumbent import Incumbent
 from ratchet.tools.common.progress import Progress
 from ratchet.tools.common.redaction import redact
@@ -94,6 +95,16 @@ class Iteration:
             return self._run_tool(tool, parsed)
         finally:
             self.tool_seconds += time.monotonic() - started
+
+    def call_for_model(self, name: str, arguments: str | dict[str, Any]) -> str:
+        """Does as `call`, but answers a lack of memory too. A model can try again, and so keeps its draft."""
+        try:
+            return self.call(name, arguments)
+        except OutOfMemory:
+            _, given = self.recording.pop()  # it had no effect, so a replay must not make it
+            answer = render("no_memory")
+            self.transcript.add(tool=name, arguments=given, result=answer)
+            return answer
 
     def on_device(self, work: Callable[[], T]) -> T:
         """Does work that measures. A single device is used from the main thread, and a pool of them from any."""

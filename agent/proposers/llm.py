@@ -197,7 +197,7 @@ def _run_call(iteration: Iteration, function: dict[str, Any], *, has_new_refusal
     if name == "submit" and has_new_refusal and iteration.context.diff():
         return "Not submitted: an edit in this reply was refused, so the draft is not what you meant. Fix it first."
     try:
-        return iteration.call(name, function.get("arguments") or "")
+        return iteration.call_for_model(name, function.get("arguments") or "")
     except MalformedCall as error:
         result = cut_middle(str(error), keep=LONGEST_TEXT)  # it may quote a name of any length
         iteration.transcript.add(malformed=function, result=result)

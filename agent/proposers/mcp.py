@@ -105,7 +105,7 @@ class ClientProposer(Proposer):
 
     def _call_tool(self, iteration: Iteration, request: ClientRequest, notice: str) -> None:
         try:
-            text = iteration.call(request.tool, request.arguments)
+            text = iteration.call_for_model(request.tool, request.arguments)
         except Exception as error:
             self._answer_with_restart(str(error))
             raise

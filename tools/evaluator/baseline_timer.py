@@ -88,6 +88,7 @@ class BaselineTimer:
             worker.do("prepare", case=Case(shape, new_seed()), clock=self.plan.clock, calls=calls)
             for _ in range(MAX_ROUNDS):
                 run_round([side], Case(shape, new_seed()), flushed=self.plan.clock != "wall")
+            worker.do("release")
             return min(side.seconds)
 
         return 1e6 * self.launcher.pool.measure(shortest_seconds)
@@ -103,6 +104,8 @@ class BaselineTimer:
         for _ in range(min(rounds, MAX_ROUNDS)):
             run_round(sides, Case(shape, new_seed()), flushed=clock != "wall")
             sides.reverse()
+        for side in sides:
+            side.worker.do("release")  # another run may have the next turn
 
         self._incumbent_samples[shape] += incumbent.seconds
         rounds_seconds = zip(incumbent.seconds, baseline.seconds, strict=True)

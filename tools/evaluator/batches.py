@@ -135,10 +135,9 @@ class OneWorkerBatch:
             for _ in range(2):  # the better of two, since one may meet a hiccup
                 worker.do("arm", case=Case(shape, new_seed()))
                 times.append(worker.ask("fire", Seconds))
+            worker.do("release")  # another run may have the next turn
             return min(times)
 
         with persistent.in_use() as worker:
             worker.wait()
-            seconds = [self._launcher.pool.measure(partial(time_shape, shape)) for shape in self._shapes]
-            worker.do("release")
-        return seconds
+            return [self._launcher.pool.measure(partial(time_shape, shape)) for shape in self._shapes]

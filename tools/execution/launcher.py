@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TypeVar
 
-from ratchet.tools.common.errors import HarnessError, Rejection
+from ratchet.tools.common.errors import HarnessError, OutOfMemory, Rejection
 from ratchet.tools.common.process import last_lines
 from ratchet.tools.source.worktree import Worktree
 from ratchet.tools.worker.compiler_errors import has_compiler_error
@@ -22,19 +22,10 @@ MAX_IDLE_BYTES = 4 << 30
 IDLE_FRACTION = 16  # a worker's unused cache may take a sixteenth of its run's share of the memory
 
 
-class OutOfMemory(HarnessError):
-    """A worker could not allocate memory, which may be because other runs hold it."""
-
-    def __init__(self, fault: Fault, *, in_candidate: bool = False) -> None:
-        super().__init__(f"the device ran out of memory; free some, or use smaller shapes: {last_lines(str(fault), 1)}")
-        self.in_candidate = in_candidate
-        """Whether it was a candidate's own code that asked for the memory."""
-
-
 def blame_candidate(fault: Fault) -> Exception:
     """Rejects a candidate for its worker's fault, unless that was a lack of memory."""
     if fault.kind == "harness" or fault.is_out_of_memory:
-        return OutOfMemory(fault, in_candidate=fault.kind != "harness")
+        return _out_of_memory(fault, in_candidate=fault.kind != "harness")
     if fault.kind == "task":
         return Rejection("crashed", str(fault))
     return Rejection(fault.kind, str(fault))
@@ -43,7 +34,7 @@ def blame_candidate(fault: Fault) -> Exception:
 def blame_incumbent(fault: Fault) -> Exception:
     """Blames the machine for a fault in the incumbent's worker, since that code has passed before."""
     if fault.is_out_of_memory:
-        return OutOfMemory(fault)
+        return _out_of_memory(fault)
     return HarnessError(f"the incumbent failed ({fault.kind}): {fault}")
 
 
@@ -52,13 +43,17 @@ def blame_oracle(fault: Fault) -> Exception:
     if fault.kind == "incorrect":
         return Rejection("incorrect", str(fault))
     if fault.is_out_of_memory:
-        return OutOfMemory(fault)
+        return _out_of_memory(fault)
     return HarnessError(f"the oracle failed: {fault}")
 
 
 def blame_nobody(fault: Fault) -> Exception:
     """Leaves a fault as it is, to be read as a fact about the original. A lack of memory is no such fact."""
-    return OutOfMemory(fault) if fault.is_out_of_memory else fault
+    return _out_of_memory(fault) if fault.is_out_of_memory else fault
+
+
+def _out_of_memory(fault: Fault, *, in_candidate: bool = False) -> OutOfMemory:
+    return OutOfMemory(last_lines(str(fault), 1), in_candidate=in_candidate)
 
 
 class WorkerLauncher:

@@ -6,8 +6,8 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from ratchet.memory.records import NumericalError
-from ratchet.tools.common.errors import Rejection
-from ratchet.tools.execution.launcher import OutOfMemory, PersistentWorker, WorkerLauncher, blame_candidate
+from ratchet.tools.common.errors import OutOfMemory, Rejection
+from ratchet.tools.execution.launcher import PersistentWorker, WorkerLauncher, blame_candidate
 from ratchet.tools.execution.worker_client import Worker
 from ratchet.tools.source.worktree import Worktree
 from ratchet.tools.worker.protocol import Case

@@ -7,16 +7,10 @@ from functools import partial
 from typing import TypeVar
 
 from ratchet.memory.errors import RatchetError
-from ratchet.tools.common.errors import HarnessError, Rejection
+from ratchet.tools.common.errors import HarnessError, OutOfMemory, Rejection
 from ratchet.tools.common.incumbent import Incumbent
 from ratchet.tools.execution.built_trees import BuiltTrees
-from ratchet.tools.execution.launcher import (
-    OutOfMemory,
-    PersistentWorker,
-    WorkerLauncher,
-    blame_candidate,
-    blame_incumbent,
-)
+from ratchet.tools.execution.launcher import PersistentWorker, WorkerLauncher, blame_candidate, blame_incumbent
 from ratchet.tools.source.worktree import Worktree
 from ratchet.tools.worker.protocol import Case
 

@@ -9,7 +9,8 @@ from pydantic import ValidationError
 
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.records import NumericalError
-from ratchet.tools.execution.launcher import OutOfMemory, PersistentWorker, WorkerLauncher, blame_nobody
+from ratchet.tools.common.errors import OutOfMemory, needing_memory
+from ratchet.tools.execution.launcher import PersistentWorker, WorkerLauncher, blame_nobody
 from ratchet.tools.source.worktree import Worktree
 from ratchet.tools.target.config import explain_mistakes
 from ratchet.tools.worker.protocol import ALL_STALE, Case, Fault, Reference
@@ -134,7 +135,8 @@ class PlanBuilder:
 
     def _survey(self, check: PlannedCheck) -> ShapeSurvey:
         try:
-            return self._ask("survey", ShapeSurvey, case=replace(check.case, seed=new_seed()))
+            with needing_memory(check.description):
+                return self._ask("survey", ShapeSurvey, case=replace(check.case, seed=new_seed()))
         except Fault as fault:
             culprit = "" if fault.kind == "task" else "the original fails "
             raise RatchetError(f"{self._target.task_path}: {culprit}{check.description}: {fault}") from None
@@ -215,15 +217,16 @@ class PlanBuilder:
         return [name for name in constants if all(name in other.constants for other in others)]
 
     def _try_original(self, check: PlannedCheck, reference: Reference, *, explain: bool = False) -> OriginalOutcome:
-        return self._ask(
-            "qualify",
-            OriginalOutcome,
-            case=check.case,
-            reference=reference,
-            tolerance=self._target.config.tolerance,
-            probe=check.stage == "visible",
-            explain=explain,
-        )
+        with needing_memory(check.description):
+            return self._ask(
+                "qualify",
+                OriginalOutcome,
+                case=check.case,
+                reference=reference,
+                tolerance=self._target.config.tolerance,
+                probe=check.stage == "visible",
+                explain=explain,
+            )
 
     def _ask(self, verb: str, kind: type[T], **arguments: object) -> T:
         def attempt() -> T:

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from ratchet.memory.errors import RatchetError
-from ratchet.tools.common.errors import Rejection
+from ratchet.tools.common.errors import OutOfMemory, Rejection
 from ratchet.tools.common.incumbent import Incumbent
 from ratchet.tools.execution.built_trees import BuiltTrees
-from ratchet.tools.execution.launcher import OutOfMemory, WorkerLauncher
+from ratchet.tools.execution.launcher import WorkerLauncher
 from ratchet.tools.execution.worker_pool import WorkerPool
 from ratchet.tools.execution.workspace import Workspace
 from ratchet.tools.source.repository import Repository

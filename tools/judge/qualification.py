@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Protocol
 
-from ratchet.tools.execution.launcher import OutOfMemory
+from ratchet.tools.common.errors import OutOfMemory
 from ratchet.tools.worker.protocol import Fault
 
 from .oracle_client import new_seed

@@ -2,7 +2,8 @@
 
 from functools import partial
 
-from ratchet.tools.common.errors import Rejection
+from ratchet.memory.records import describe_shape
+from ratchet.tools.common.errors import Rejection, needing_memory
 from ratchet.tools.execution.launcher import WorkerLauncher, blame_candidate
 from ratchet.tools.source.worktree import Worktree
 from ratchet.tools.target.config import Config
@@ -98,8 +99,11 @@ def _try_clock(
 
         def time_small_batch(shape: int) -> float:
             calls = min(plan.max_calls[shape], TRIAL_CALLS)
-            worker.do("prepare", case=Case(shape, new_seed()), clock=clock, calls=calls)
-            return oracle.verify_batch(worker, Case(shape, new_seed())) / calls
+            with needing_memory(f"while timing {describe_shape(plan.shapes[shape])}"):
+                worker.do("prepare", case=Case(shape, new_seed()), clock=clock, calls=calls)
+                batch_seconds = oracle.verify_batch(worker, Case(shape, new_seed()))
+            worker.do("release")  # another run may have the next turn
+            return batch_seconds / calls
 
         with pool.lock(exclusive=True):
             seconds = [pool.measure(partial(time_small_batch, shape)) for shape in range(len(plan.shapes))]

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
-from ratchet.memory.records import Pair, Samples
-from ratchet.tools.common.errors import Rejection
+from ratchet.memory.records import Pair, Samples, describe_shape
+from ratchet.tools.common.errors import Rejection, needing_memory
 from ratchet.tools.execution.launcher import PersistentWorker, WorkerLauncher, blame_candidate, blame_incumbent
 from ratchet.tools.execution.worker_client import Worker
 from ratchet.tools.source.worktree import Worktree
@@ -126,15 +126,15 @@ class PairMeter:
             candidate_samples.append(samples[1])
         if self._disturbed():
             return None
-
-        for worker in (incumbent, candidate):
-            worker.do("release")  # its memory is needed for the next pair
         return Pair(incumbent=incumbent_samples, candidate=candidate_samples)
 
     def _time_shape(self, old: Worker, new: Worker, shape: int, seconds: float) -> tuple[Samples, Samples] | None:
         if self._disturbed():
             return None
-        samples = time_shape(old, new, oracle=self._oracle, plan=self._plan, shape=shape, seconds=seconds)
+        with needing_memory(f"while timing {describe_shape(self._plan.shapes[shape])}"):
+            samples = time_shape(old, new, oracle=self._oracle, plan=self._plan, shape=shape, seconds=seconds)
+        for worker in (old, new):
+            worker.do("release")  # the next pair, or another run, may need the memory
         # Usually the test before the next shape covers the end of this one, but not if another run comes between.
         if self._launcher.pool.turns.is_overdue() and self._disturbed():
             return None

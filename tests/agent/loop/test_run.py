@@ -13,6 +13,8 @@ from typer.testing import CliRunner
 from ratchet.agent.cli import app
 from ratchet.memory.errors import RatchetError
 from ratchet.memory.history import History
+from ratchet.tools.common.errors import OutOfMemory
+from tests.fake_evaluator import FakeEvaluator
 from tests.scripted_server import calls, cut_off, fails, nothing, says
 from tests.support import EXAMPLES, FILES, KERNEL, TASK, commit_all, diff, fingerprint, git, ratchet, write_files
 
@@ -240,6 +242,22 @@ def test_the_tuner_is_stopped_and_resumed_without_litellm_or_chromadb(command, t
     assert [call["tool"] for call in recording] == ["tune", "apply_patch", "submit"]
     assert "+#define TILE_N 256" in recording[1]["arguments"]["patch"]
     assert "keywords only" in done.stderr and "\x1b" not in done.stderr
+
+
+def test_a_model_hears_of_a_lack_of_memory_and_its_conversation_goes_on(
+    command, fake_evaluator, make_target, server, model, monkeypatch, tmp_path
+):
+    def check(*_):
+        raise OutOfMemory("CUDA out of memory")
+
+    monkeypatch.setattr(FakeEvaluator, "check", check)
+    server.script += [calls(edit("= 8", "= 2"), ("run_op_test", {})), calls(("submit", {"summary": "Fewer passes"}))]
+    _, result = command("run", make_target(), *model, "--iterations", 1)
+
+    assert "ran out of memory" in server.requests[1]["messages"][-1]["content"]
+    assert verdicts(result) == ["faster"]
+    (recording,) = tmp_path.rglob("replay.jsonl")
+    assert [json.loads(line)["tool"] for line in recording.read_text().splitlines()] == ["apply_patch", "submit"]
 
 
 def test_the_model_is_told_its_calls_and_its_draft_is_judged_once_they_run_out(

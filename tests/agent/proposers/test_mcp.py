@@ -6,7 +6,7 @@ from ratchet.agent.loop import runner
 from ratchet.agent.proposers.mcp import SOURCE_CHANGED, ClientProposer, ClientRequest
 from ratchet.agent.state.settings import Settings
 from ratchet.agent.view import View
-from ratchet.tools.common.errors import HarnessError
+from ratchet.tools.common.errors import HarnessError, OutOfMemory
 from ratchet.tools.target.config import load_target
 from tests.fake_evaluator import FakeEvaluator
 
@@ -60,3 +60,14 @@ def test_the_client_hears_why_its_submission_got_no_verdict(drive, monkeypatch):
     run, (_, submitted, source) = drive(*attempt("= 8", "= 2"), READ)
     assert submitted.failed and "fell off the bus" in submitted.text
     assert "PASSES = 8" in source.text and not run.experiments
+
+
+def test_a_lack_of_memory_in_a_tool_keeps_the_draft(drive, monkeypatch):
+    def check(*_):
+        raise OutOfMemory("Tried to allocate 12345 bytes")
+
+    monkeypatch.setattr(FakeEvaluator, "check", check)
+    patch, submit = attempt("= 8", "= 2")
+    run, (_, tested, _) = drive(patch, ("run_op_test", {}), submit)
+    assert "out of memory" in tested.text and "12345" not in tested.text
+    assert run.accepted == 1

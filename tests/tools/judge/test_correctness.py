@@ -217,6 +217,15 @@ def test_without_memory_for_noisy_runs_the_plain_bounds_decide(monkeypatch):
     assert_verdicts(judge, [right.replace("softmax(1)", "log_softmax(1).exp()")], wrong)
 
 
+def test_only_the_fp64_reference_runs_without_cudnn():
+    """Each function is right only under the setting that it should see."""
+    with_cudnn = "lambda x: x * 2 * torch.backends.cudnn.enabled"
+    without_cudnn = "lambda x: x * 2 * (not torch.backends.cudnn.enabled)"
+    judge = judge_for(ONE, with_cudnn, reference=without_cudnn)
+    assert judge.plan.reference == "fp64"
+    assert_verdicts(judge, [with_cudnn], {without_cudnn: "output"})
+
+
 # Integers
 
 GATHER = "randn(500, cols), torch.randint(500, (rows,))"

@@ -3,6 +3,10 @@
 import pytest
 
 from ratchet.memory.errors import RatchetError
+from ratchet.tools.common.errors import OutOfMemory
+from ratchet.tools.execution.turns import TurnTaker
+from ratchet.tools.execution.worker_client import Worker
+from ratchet.tools.judge import timing
 from ratchet.tools.source.patching import replace_text
 from tests.support import KERNEL, TASK
 
@@ -27,9 +31,47 @@ def test_a_case_that_never_fits_is_dropped_for_that_reason(evaluating, make_targ
 
 
 def test_a_visible_shape_that_never_fits_is_not_blamed_on_the_original(evaluating, make_target):
-    with pytest.raises(RatchetError, match="the device ran out of memory") as raised:
+    with pytest.raises(RatchetError, match="the device ran out of memory at rows=64 cols=512;") as raised:
         evaluating(make_target({"kernel.py": failing("True")})).__enter__()
     assert "original fails" not in str(raised.value)
+
+
+def test_a_shape_that_fits_once_but_not_in_a_pair_is_named(evaluating, make_target, monkeypatch):
+    def time_shape(*_, **__):
+        raise OutOfMemory("CUDA out of memory")
+
+    monkeypatch.setattr(timing, "time_shape", time_shape)
+    with pytest.raises(OutOfMemory, match="while timing rows=64 cols=512;"):
+        evaluating(make_target()).__enter__()
+
+
+def test_no_batch_is_held_when_another_run_may_take_its_turn(evaluating, make_target, monkeypatch):
+    holding = set()
+    held_after_measuring = []
+    send = Worker.send
+    measure = TurnTaker.measure
+
+    def watched_send(worker, verb, **arguments):
+        if verb == "prepare":
+            holding.add(worker)
+        if verb == "release":
+            holding.discard(worker)
+        send(worker, verb, **arguments)
+
+    def watched_measure(turns, work):
+        result = measure(turns, work)
+        held_after_measuring.append(sum(worker.alive for worker in holding))
+        return result
+
+    monkeypatch.setattr(Worker, "send", watched_send)
+    monkeypatch.setattr(TurnTaker, "measure", watched_measure)
+    with evaluating(make_target()) as (repository, evaluator):
+        original = evaluator.info.original
+        settings = [replace_text(repository, original.commit, "kernel.py", "= 8", new) for new in ("= 4", "= 2")]
+        evaluator.screen(original, settings[0])
+        evaluator.screen_batch(original, settings, [1.0])
+        evaluator.baselines(original, ["roofline"])
+    assert set(held_after_measuring) == {0}
 
 
 def test_a_candidate_is_blamed_only_if_it_runs_out_with_the_device_alone(evaluating, make_target):
