@@ -9,18 +9,17 @@ import argparse
 from pathlib import Path
 
 from ratchet.tools.evaluator.interface import BASELINE_TITLES, INCUMBENT
-from ratchet.tools.evaluator.local import open_device
+from ratchet.tools.evaluator.local import open_evaluator
 from ratchet.tools.source.repository import scratch_repository
-from ratchet.tools.target.config import default_python, load_target
+from ratchet.tools.target.config import load_target
 
 
 def measure(folder, device_name):
     with (
-        open_device(default_python(), device_name, {}, lambda _: None) as device,
         scratch_repository(load_target(folder)) as repository,
-        device.evaluator(repository) as evaluator,
+        open_evaluator(repository, device_name, lambda _: None) as evaluator,
     ):
-        print(f"{folder.name}, on {device.hardware.name}.")
+        print(f"{folder.name}, on {evaluator.info.hardware.name}.")
         return evaluator.baselines(evaluator.info.original)
 
 

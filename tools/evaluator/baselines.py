@@ -145,7 +145,7 @@ class BaselineMeter:
             error = self._error(worker, case)
             peak_bytes = worker.ask("peak_memory", PeakBytes, case=case)
             facts.append(CallFacts(peak_bytes, error))
-            worker.do("release")
+        worker.do("release")
         return facts
 
     def _error(self, worker: Worker, case: Case) -> float | None:
