@@ -1,7 +1,7 @@
 """Lists the correctness cases for a task: the visible ones, then the hidden values and shapes."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -59,7 +59,9 @@ def visible_checks(shapes: list[Shape]) -> list[PlannedCheck]:
     return [PlannedCheck(Case(index), f"at {describe_shape(shape)}", "visible") for index, shape in enumerate(shapes)]
 
 
-def hidden_checks(task: Declarations, surveys: list[ShapeSurvey], config: Config) -> list[PlannedCheck]:
+def hidden_checks(
+    task: Declarations, surveys: list[ShapeSurvey], config: Config, original_runs: Callable[[Case], bool]
+) -> list[PlannedCheck]:
     """Lists the hidden checks. Their order matters: consecutive checks on one shape share its buffers."""
     checks: list[PlannedCheck] = []
     representatives = smallest_of_each_variant(task.shapes, surveys)
@@ -74,9 +76,10 @@ def hidden_checks(task: Declarations, surveys: list[ShapeSurvey], config: Config
 
     placements = CONTIGUOUS_PLACEMENTS if config.contiguous else PLACEMENTS
     for index, (shape, survey) in enumerate(zip(task.shapes, surveys, strict=True)):
-        resized = _shrink_to_fit(resizable[index], survey.size)
-        base = Case(index, resized=resized)
-        where = f"on a smaller shape like {describe_shape(shape)}" if resized else f"at {describe_shape(shape)}"
+        if index not in representatives and not survey.differentiable:
+            continue
+        base = _untimed_case(index, resizable[index], survey.size, original_runs)
+        where = f"on a smaller shape like {describe_shape(shape)}" if base.resized else f"at {describe_shape(shape)}"
         if index in representatives:
             checks += _extreme_checks(base, where, survey)
             checks += _placement_checks(base, where, survey, placements)
@@ -141,6 +144,22 @@ def _hidden_shape_checks(task: Declarations, fixed: list[str]) -> Iterator[Plann
         all_odd = _all_odd(_resizable_keys(shape, fixed))
         if all_odd:
             yield PlannedCheck(Case(index, resized=all_odd), f"{where}, but every size is odd", "far")
+
+
+def _untimed_case(index: int, shape: ResizableKeys, size: int, original_runs: Callable[[Case], bool]) -> Case:
+    """Returns the case from which a shape's untimed checks start. A large shape is shrunk.
+
+    A key may be tied to something else, as a count is to a list of lengths. So while the original cannot run the
+    smaller shape, the largest key that shrank is left alone, and the others shrink instead.
+    """
+    free_keys = dict(shape)
+    while resized := _shrink_to_fit(free_keys, size):
+        case = Case(index, resized=resized)
+        if original_runs(case):
+            return case
+        del free_keys[max(resized, key=lambda key: shape[key])]
+    # The shape is small already, or no smaller one runs. Then its checks will be dropped, with the original's error.
+    return Case(index, resized=_shrink_to_fit(shape, size))
 
 
 def _shrink_to_fit(shape: ResizableKeys, size: int) -> dict[str, int]:

@@ -1,5 +1,7 @@
 """Puts verdicts and preflight's findings into words. Nothing here decides anything."""
 
+from collections import Counter
+
 from ratchet.memory.records import Hardware, Reason, Timing, describe_shape
 from ratchet.tools.common.timing_text import by_shape, ratio
 
@@ -61,7 +63,8 @@ def describe_plan(plan: Plan, hardware: Hardware, detectable_gain: float) -> lis
     if plan.constants:
         lines.append(f"Never varied, so a patch could hard-code it: {'; '.join(plan.constants)}.")
     lines += plan.notes
-    lines += [f"Not checked {case}." for case in plan.dropped]
+    for case, count in Counter(plan.dropped).items():
+        lines.append(f"Not checked {case}." if count == 1 else f"Not checked {case}. That is so for {count} cases.")
     return lines
 
 

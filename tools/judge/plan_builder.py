@@ -86,7 +86,7 @@ class PlanBuilder:
                 blind_spots += self._find_blind_spots(visible[index], reference)
 
         self._launcher.progress("preflight: qualifying hidden cases")
-        hidden = [] if first_shape_only else hidden_checks(task, surveys, self._target.config)
+        hidden = [] if first_shape_only else self._list_hidden_checks(task, surveys)
         if hidden and self._launcher.device == "cuda":
             pool.restock()  # the workers that will time the original can start meanwhile
         self._compile_ahead(hidden)
@@ -206,6 +206,17 @@ class PlanBuilder:
                 "Choose inputs that give varied results, or a tighter `tolerance` or `compare`."
             )
         return [f"The checks {check.description} miss {kind} in {', '.join(names)}." for kind, names in unseen.items()]
+
+    def _list_hidden_checks(self, task: Declarations, surveys: list[ShapeSurvey]) -> list[PlannedCheck]:
+        with self._launcher.pool.lock(exclusive=False):
+            return hidden_checks(task, surveys, self._target.config, self._original_runs)
+
+    def _original_runs(self, case: Case) -> bool:
+        try:
+            self._ask("survey", ShapeSurvey, case=replace(case, seed=new_seed()))
+        except (Fault, OutOfMemory):
+            return False
+        return True
 
     def _find_constants(self, task: Declarations, surveys: list[ShapeSurvey]) -> list[str]:
         """Names the values that are the same for every seed and every shape, hidden ones included."""

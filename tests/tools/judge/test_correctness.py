@@ -208,6 +208,21 @@ def test_a_large_shape_has_its_layouts_checked_at_a_smaller_size(monkeypatch):
     assert_verdicts(judge, ["lambda x: x + x"], {dense: "on a smaller shape like rows=48 cols=128, on arguments"})
 
 
+def test_a_large_shape_shrinks_along_a_key_that_the_original_can_vary(monkeypatch):
+    monkeypatch.setattr(cases, "MAX_UNTIMED_BYTES", 150_000)
+    judge = judge_for(ONE, "lambda x: x.view(len(x), 256) * 2", shapes=[{"rows": 128, "cols": 256}])
+    assert {str(check.case.resized) for check in judge.plan.checks_of("untimed")} == {"{'rows': 64}"}
+    dense = "lambda x: x.view(-1).view(x.shape) * 2"
+    assert_verdicts(judge, ["lambda x: x + x"], {dense: "on a smaller shape like rows=128 cols=256, on arguments"})
+
+
+def test_a_large_shape_that_cannot_shrink_has_its_layouts_reported_as_unchecked(monkeypatch):
+    monkeypatch.setattr(cases, "MAX_UNTIMED_BYTES", 150_000)
+    judge = judge_for(ONE, "lambda x: x.view(128, 256) * 2", shapes=[{"rows": 128, "cols": 256}])
+    assert judge.plan.checks_of("untimed") == []
+    assert any("slices of wider tensors: the original fails" in line for line in judge.plan.dropped)
+
+
 def test_without_memory_for_noisy_runs_the_plain_bounds_decide(monkeypatch):
     monkeypatch.setattr(expectation, "_has_memory", lambda results: False)
     monkeypatch.delattr(expectation.CaseResults, "redrawn")

@@ -5,6 +5,7 @@ import pytest
 
 from ratchet.memory.errors import RatchetError
 from ratchet.tools.evaluator.local import open_device
+from ratchet.tools.judge.explain import describe_plan
 from ratchet.tools.judge.preflight import run_preflight
 from ratchet.tools.source.repository import scratch_repository
 from ratchet.tools.target.config import load_target
@@ -99,3 +100,10 @@ def make_inputs(shape, device):
     return quick_inputs(shape, device)
 """
     assert preflight_plan(pool, make_target({"task.py": TASK + slow_at_first})).max_calls[0] > 1
+
+
+def test_cases_that_are_dropped_in_the_same_words_share_a_line(pool, make_target):
+    task = TASK + "HIDDEN_SHAPES = [{}, {}]\n"
+    findings = describe_plan(preflight_plan(pool, make_target({"task.py": task})), pool.hardware, 0.02)
+    (line,) = [finding for finding in findings if "the task's hidden shapes" in finding]
+    assert line.endswith("That is so for 2 cases.")
