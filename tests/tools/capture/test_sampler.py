@@ -38,8 +38,7 @@ from pathlib import Path
 from ratchet.tools.capture.recorder.sampler import StackSampler
 
 def launch():
-    end = time.monotonic() + 0.02
-    while time.monotonic() < end:
+    while sys._getframe().f_trace is None:  # until a sample has marked this call, which a fixed time cannot ensure
         pass
 
 def main():
