@@ -1,6 +1,6 @@
 """Makes a task's plan: tries the original on every case, and keeps the cases that it handles."""
 
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -86,7 +86,7 @@ class PlanBuilder:
                 blind_spots += self._find_blind_spots(visible[index], reference)
 
         self._launcher.progress("preflight: qualifying hidden cases")
-        hidden = [] if first_shape_only else self._list_hidden_checks(task, surveys)
+        hidden = [] if first_shape_only else hidden_checks(task, surveys, self._target.config, self._original_runs)
         if hidden and self._launcher.device == "cuda":
             pool.restock()  # the workers that will time the original can start meanwhile
         self._compile_ahead(hidden)
@@ -207,24 +207,25 @@ class PlanBuilder:
             )
         return [f"The checks {check.description} miss {kind} in {', '.join(names)}." for kind, names in unseen.items()]
 
-    def _list_hidden_checks(self, task: Declarations, surveys: list[ShapeSurvey]) -> list[PlannedCheck]:
-        with self._launcher.pool.lock(exclusive=False):
-            return hidden_checks(task, surveys, self._target.config, self._original_runs)
-
     def _original_runs(self, case: Case) -> bool:
+        with self._launcher.pool.lock(exclusive=False):
+            return self._try_survey(case) is not None
+
+    def _try_survey(self, case: Case) -> ShapeSurvey | None:
+        """Surveys a case with a fresh seed. Returns None if the original fails on it, or runs out of memory."""
         try:
-            self._ask("survey", ShapeSurvey, case=replace(case, seed=new_seed()))
+            return self._ask("survey", ShapeSurvey, case=replace(case, seed=new_seed()))
         except (Fault, OutOfMemory):
-            return False
-        return True
+            return None
 
     def _find_constants(self, task: Declarations, surveys: list[ShapeSurvey]) -> list[str]:
         """Names the values that are the same for every seed and every shape, hidden ones included."""
         constants = surveys[0].constants
         others = surveys[1:]
         for index in task.hidden_shape_indices:
-            with suppress(Fault, OutOfMemory):  # such a shape has been dropped, and reported
-                others.append(self._ask("survey", ShapeSurvey, case=Case(index, new_seed())))
+            survey = self._try_survey(Case(index))
+            if survey is not None:  # otherwise the shape has been dropped, and reported
+                others.append(survey)
         return [name for name in constants if all(name in other.constants for other in others)]
 
     def _try_original(self, check: PlannedCheck, reference: Reference, *, explain: bool = False) -> OriginalOutcome:
